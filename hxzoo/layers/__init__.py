@@ -1,0 +1,3 @@
+from hxzoo.layers.hyperbolic import Curvature, HyperbolicDense
+
+__all__ = ["Curvature", "HyperbolicDense"]
