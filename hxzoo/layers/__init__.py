@@ -1,3 +1,28 @@
+from hxzoo.layers.bcos import PHBcosConv1D, PHBcosConv2D, PHBcosConv3D, PHBcosDense
+from hxzoo.layers.binary import BinaryConv1D, BinaryConv2D, BinaryConv3D, BinaryDense
+from hxzoo.layers.ends import LogitLayer, PixelEncoding
 from hxzoo.layers.hyperbolic import Curvature, HyperbolicDense
+from hxzoo.layers.norms import UncenteredBatchNorm, UncenteredLayerNorm, UncenteredPositionNorm
+from hxzoo.layers.ph import PHConv1D, PHConv2D, PHConv3D, PHDense
 
-__all__ = ["Curvature", "HyperbolicDense"]
+__all__ = [
+    "BinaryConv1D",
+    "BinaryConv2D",
+    "BinaryConv3D",
+    "BinaryDense",
+    "Curvature",
+    "HyperbolicDense",
+    "LogitLayer",
+    "PHBcosConv1D",
+    "PHBcosConv2D",
+    "PHBcosConv3D",
+    "PHBcosDense",
+    "PHConv1D",
+    "PHConv2D",
+    "PHConv3D",
+    "PHDense",
+    "PixelEncoding",
+    "UncenteredBatchNorm",
+    "UncenteredLayerNorm",
+    "UncenteredPositionNorm",
+]

@@ -1,0 +1,1 @@
+"""Pure `keras.ops` maths: no state, no I/O."""

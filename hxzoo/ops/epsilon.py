@@ -17,3 +17,15 @@ MAX_RADIUS = {"float32": 18.0, "float64": 100.0}
 
 CURVATURE = 1e-6
 """Added to a learned curvature, so that it never underflows to zero."""
+
+COSINE = 1e-6
+"""Added to |cos| before a power, whose slope at zero may be infinite."""
+
+TIE = {"float16": 2.0**-15, "bfloat16": 2.0**-100, "float32": 2.0**-100, "float64": 2.0**-100}
+"""MaxOut units that are closer than this share a gradient."""
+
+DIVISOR = 1e-12
+"""Added to a norm or a sum that divides, where nothing finer is at stake."""
+
+RATIO = 1e-12
+"""Added to a total, a variance or a length before the trees and their checks divide by it."""

@@ -1,4 +1,6 @@
 from hxzoo.optimizers.bop import Binary, Bop
+from hxzoo.optimizers.muon import Muon
+from hxzoo.optimizers.riemannian import OnManifold, RiemannianAdam, RiemannianSGD
 from hxzoo.optimizers.routing import Router
 
-__all__ = ["Binary", "Bop", "Router"]
+__all__ = ["Binary", "Bop", "Muon", "OnManifold", "RiemannianAdam", "RiemannianSGD", "Router"]

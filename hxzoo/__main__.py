@@ -1,0 +1,3 @@
+from hxzoo.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,144 @@
+"""The few things that `keras.ops` cannot say: compiling, pullbacks, and what the hardware is."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+
+from hxzoo.typing import Tensor
+
+NAME = keras.backend.backend()
+
+if NAME == "jax":
+    import jax
+elif NAME == "tensorflow":
+    import tensorflow as tf
+elif NAME == "torch":
+    import torch
+
+    from hxzoo.backend.replay import Replay
+
+
+def jit(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile the pure `function(state, *tensors)`, once for each set of shapes.
+
+    `state` is a nest of tensors that seldom changes, such as a model's weights. Float32 products
+    keep their full precision, which GPUs otherwise trade for speed.
+    """
+    if NAME == "jax":
+        compiled = jax.jit(function)
+    elif NAME == "tensorflow":
+        compiled = tf.function(function, autograph=False, jit_compile=on_accelerator())
+    else:
+        compiled = Replay(function)
+
+    def run(state: Any, *tensors: Tensor) -> Any:
+        with _full_precision():
+            return compiled(state, *map(keras.ops.convert_to_tensor, tensors))
+
+    return run
+
+
+@contextlib.contextmanager
+def _full_precision() -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        if NAME == "jax":
+            stack.enter_context(jax.default_matmul_precision("highest"))
+        elif NAME == "tensorflow" and on_accelerator():
+            options = tf.config.experimental
+            enable = options.enable_tensor_float_32_execution
+            stack.callback(enable, options.tensor_float_32_execution_enabled())
+            enable(False)
+        elif on_accelerator():
+            cudnn = torch.backends.cudnn
+            stack.callback(setattr, cudnn, "allow_tf32", cudnn.allow_tf32)
+            cudnn.allow_tf32 = False
+        yield
+
+
+def pull_back(
+    function: Callable[[Tensor], Tensor], x: Tensor, seeds: Callable[[Tensor], Tensor]
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Run `y = function(x)` once, and carry each of the T cotangents `seeds(y)` back to `x`.
+
+    Returns y, the cotangents (T, *y.shape), and their pullbacks (T, *x.shape).
+    """
+    if NAME == "jax":
+        y, backward = jax.vjp(function, x)
+        cotangents = seeds(y)
+        return y, cotangents, jax.vmap(backward)(cotangents)[0]
+    if NAME == "tensorflow":
+        with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:
+            tape.watch(x)
+            y = function(x)
+        cotangents = seeds(y)
+        return y, cotangents, tf.map_fn(lambda seed: tape.gradient(y, x, seed), cotangents)
+    x = x.detach().requires_grad_()
+    with torch.enable_grad():
+        y = function(x)
+    cotangents = seeds(y.detach())
+    if len(cotangents) == 1:
+        return y.detach(), cotangents, torch.autograd.grad(y, x, cotangents[0])[0][None]
+    return y.detach(), cotangents, torch.autograd.grad(y, x, cotangents, is_grads_batched=True)[0]
+
+
+def watch(variables: Sequence[keras.Variable]) -> Callable[[], bool]:
+    """Return a function that tells whether `variables` surely still hold today's values."""
+    values = [variable.value for variable in variables]
+    if NAME == "jax":  # arrays are immutable
+        return lambda: all(v.value is old for v, old in zip(variables, values, strict=True))
+    if NAME == "tensorflow":  # variables keep no count of writes
+        return lambda: False
+
+    def stamp() -> list[tuple[int, int]]:
+        return [(value._version, value.data_ptr()) for value in values]
+
+    before = stamp()
+    return lambda: stamp() == before
+
+
+def is_concrete(x: Any) -> bool:
+    """Whether `x` is a backend tensor whose values can be read now."""
+    if NAME == "jax":
+        return isinstance(x, jax.Array) and not isinstance(x, jax.core.Tracer)
+    if NAME == "tensorflow":
+        return tf.is_tensor(x) and not tf.is_symbolic_tensor(x) and tf.executing_eagerly()
+    return torch.is_tensor(x) and not x.is_meta and not torch.compiler.is_compiling()
+
+
+@functools.cache
+def on_accelerator() -> bool:
+    """Whether Keras computes on something other than the CPU."""
+    if NAME == "jax":
+        return jax.default_backend() != "cpu"
+    if NAME == "tensorflow":
+        return bool(tf.config.list_logical_devices("GPU"))
+    return keras.ops.zeros(1).device.type != "cpu"
+
+
+def fastest_dtype() -> str:
+    """`"mixed_bfloat16"` where this backend and processor multiply it natively, else float32."""
+    if not on_accelerator():  # XLA's CPU kernels widen bfloat16 to float32
+        cpu = Path("/proc/cpuinfo")
+        native = NAME != "jax" and cpu.exists() and "avx512_bf16" in cpu.read_text()
+    elif NAME == "jax":
+        native = float(getattr(jax.devices()[0], "compute_capability", 8)) >= 8
+    elif NAME == "tensorflow":
+        details = tf.config.experimental.get_device_details(tf.config.get_visible_devices("GPU")[0])
+        native = details.get("compute_capability", (0,)) >= (8,)
+    else:
+        native = torch.cuda.is_available() and torch.cuda.get_device_capability() >= (8,)
+    return "mixed_bfloat16" if native else "float32"
+
+
+def to_numpy(x: Any) -> np.ndarray:
+    """The values of an array or a tensor on any device, with 16-bit floats widened."""
+    if not keras.ops.is_tensor(x):
+        return np.asarray(x)
+    if keras.backend.standardize_dtype(x.dtype) in ("bfloat16", "float16"):
+        x = keras.ops.cast(x, "float32")
+    return x.numpy(force=True) if NAME == "torch" else np.asarray(x)

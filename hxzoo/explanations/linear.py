@@ -1,0 +1,188 @@
+"""Rows of a network's linear map: its gradient, with every dynamic factor held constant."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import fields
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from hxzoo import data, layers
+from hxzoo.backend import hooks
+from hxzoo.data.images import is_paths
+from hxzoo.explanations.checks import check_layers, check_sums
+from hxzoo.explanations.explanation import Explanation
+from hxzoo.explanations.targets import STRONGEST, resolve_targets
+from hxzoo.layers import mode
+from hxzoo.models.frozen import Frozen, in_passes, leaves, pass_size
+from hxzoo.typing import Tensor
+
+_TARGETS_A_PASS = 16
+
+
+def explain(
+    model: keras.Model,
+    inputs: Any,
+    targets: Any = None,
+    *,
+    layer: str | None = None,
+    unit: Any = None,
+    position: Any = None,
+    verbose: bool = True,
+) -> Explanation:
+    """Explain outputs of any Keras model that is made of dynamic linear layers.
+
+    Args:
+        inputs: a batch; for a model of pictures also files, a folder or a `hxzoo.data.Dataset`.
+        targets: None for each input's prediction; "all"; a class's number or name; a list of them,
+            all explained for every input; or an array (B, T) with each input's own.
+        layer: the name of a layer, to explain its units in place of the classes.
+        unit: the units, in any form that `targets` takes.
+        position: the place in the layer's feature map; by default where each unit is largest.
+        verbose: show a progress bar while files take a while.
+    """
+    options = {"layer": layer, "unit": unit, "position": position, "verbose": verbose}
+    parts = list(explain_batches(model, inputs, targets, **options))
+    if len(parts) == 1:
+        return parts[0]
+    names = (field.name for field in fields(Explanation))
+    return Explanation(*(np.concatenate([getattr(p, name) for p in parts]) for name in names))
+
+
+def explain_batches(
+    model: keras.Model,
+    inputs: Any,
+    targets: Any = None,
+    *,
+    layer: str | None = None,
+    unit: Any = None,
+    position: Any = None,
+    verbose: bool = True,
+) -> Iterator[Explanation]:
+    """As `explain`, but yield files a batch at a time, so that memory does not grow with them."""
+    if layer is None and (unit is not None or position is not None):
+        raise ValueError("`unit` and `position` need `layer`, the name of the layer that has them.")
+    if unit is not None and targets is not None:
+        raise ValueError("Pass `targets` for classes, or `layer` and `unit` for neurons, not both.")
+    explainer = _Explainer(model, layer)
+    batches: Any
+    if is_paths(inputs) or isinstance(inputs, data.Dataset):
+        if explainer.encoding is None:
+            raise ValueError("Only a model that starts with a PixelEncoding can explain files.")
+        dataset = inputs if isinstance(inputs, data.Dataset) else data.load(inputs)
+        dataset = dataset.for_inference(explainer.encoding.image_size)
+        count, batches = dataset.num_examples, dataset.images("Explaining" if verbose else None)
+    else:
+        inputs = hooks.to_numpy(inputs)
+        inputs = inputs if explainer.encoding is None else data.as_images(inputs)
+        count, batches = len(inputs), [inputs]
+    start, wanted = 0, None
+    for batch in batches:
+        if wanted is None:
+            explainer.prepare_for(batch)
+            wanted = resolve_targets(targets if unit is None else unit, count, explainer.names)
+        yield explainer(batch, wanted[start : start + len(batch)], position)
+        start += len(batch)
+
+
+class _Explainer:
+    """Explains the outputs of one model, or of one of its layers."""
+
+    def __init__(self, model: keras.Model, layer: str | None) -> None:
+        self.model, self.layer = model, layer
+        self.part = model if layer is None else _up_to(model, layer)
+        self.leaves = leaves(self.part)
+        self.encoding = check_layers(self.leaves)
+
+    def prepare_for(self, batch: np.ndarray) -> None:
+        """Learn the shape of the outputs, and what they are called."""
+        if not len(batch):
+            raise ValueError("There are no inputs to explain.")
+        if self.encoding and self.encoding.image_size and hasattr(self.part, "operations"):
+            output = self.part.output
+        else:
+            output = self.part.compute_output_spec(keras.KerasTensor(batch[:1].shape))
+        if keras.tree.is_nested(output):
+            raise ValueError("Only a model with one output can be explained; or name a `layer`.")
+        *self.grid, width = output.shape[1:]
+        if self.layer:
+            self.names = [f"{self.layer}[{unit}]" for unit in range(width)]
+        else:
+            self.names = list(getattr(self.model, "class_names", None) or map(str, range(width)))
+
+    def __call__(self, batch: np.ndarray, targets: np.ndarray, position: Any) -> Explanation:
+        place = STRONGEST
+        if position is not None:
+            position = np.atleast_1d(position)
+            if len(position) != len(self.grid) or not all((position >= 0) & (position < self.grid)):
+                raise ValueError(f"`position` must lie within {self.grid}. Received: {position}")
+            place = int(np.ravel_multi_index(tuple(position), self.grid))
+        run = Frozen.of(self.model).compile(("explain", self.layer), self._rows)
+        seen = (self.encoding and self.encoding.image_size) or batch.shape[1:-1]
+        results: list[np.ndarray] = []
+        for first in range(0, targets.shape[1], _TARGETS_A_PASS):
+            columns = slice(first, first + _TARGETS_A_PASS)
+            group = targets[:, columns]
+            size = pass_size(batch.shape[1:-1], seen, copies=group.shape[1])
+            for rows, parts in in_passes(run, size, batch, group, np.full_like(group, place)):
+                if not results:
+                    results = [np.empty((len(batch), *parts[0].shape[1:]), parts[0].dtype)]
+                    results += [np.empty(targets.shape + p.shape[2:], p.dtype) for p in parts[1:]]
+                results[0][rows] = parts[0]
+                for result, part in zip(results[1:], parts[1:], strict=True):
+                    result[rows, columns] = part
+        images, units, places, values, weights, contributions = results
+        last = self.leaves[-1]
+        bias = np.full_like(values, last.bias if isinstance(last, layers.LogitLayer) else 0)
+        check_sums(self.leaves, contributions, values - bias)
+        positions = np.stack(np.unravel_index(places, (*self.grid, 1)), -1)[..., :-1]
+        names = np.array(self.names)[units]
+        return Explanation(images, units, names, positions, values, bias, weights, contributions)
+
+    def _rows(self, inputs: Tensor, units: Tensor, places: Tensor) -> list[Tensor]:
+        if self.encoding is None:
+            x = inputs = ops.cast(inputs, self.model.variable_dtype)
+        else:
+            inputs = self.encoding.resize(inputs)
+            x = self.encoding(inputs)
+
+        def forward(x: Tensor) -> Tensor:
+            with mode.using(gradient="linear", encoded=x if self.encoding else None):
+                y = self.part(inputs if self.encoding else x, training=False)
+            return ops.cast(ops.reshape(y, (y.shape[0], -1, y.shape[-1])), x.dtype)
+
+        y, seeds, weights = hooks.pull_back(forward, x, _seeds_of(units, places))
+        seeds, weights = ops.swapaxes(seeds, 0, 1), ops.swapaxes(weights, 0, 1)
+        contributions = weights * x[:, None]
+        return [
+            inputs,
+            ops.argmax(ops.max(seeds, axis=2), axis=-1),
+            ops.argmax(ops.max(seeds, axis=3), axis=-1),
+            ops.sum(seeds * y[:, None], axis=(2, 3)),
+            weights,
+            ops.sum(contributions, axis=-1) if len(x.shape) > 2 else contributions,
+        ]
+
+
+def _seeds_of(units: Tensor, places: Tensor) -> Callable[[Tensor], Tensor]:
+    """From outputs (B, places, units), make the one-hot cotangents (T, B, places, units)."""
+
+    def pick(wanted: Tensor, scores: Tensor) -> Tensor:
+        strongest = ops.cast(ops.argmax(scores, axis=-1), wanted.dtype)
+        chosen = ops.where(wanted == STRONGEST, strongest, wanted)
+        return ops.cast(ops.equal(chosen[..., None], ops.arange(scores.shape[-1])), scores.dtype)
+
+    def seeds(y: Tensor) -> Tensor:
+        unit = pick(ops.transpose(units), ops.max(y, axis=1)[None])[:, :, None]
+        return unit * pick(ops.transpose(places), ops.sum(unit * y, axis=-1))[..., None]
+
+    return seeds
+
+
+def _up_to(model: keras.Model, name: str) -> keras.Model:
+    """The part of a functional or sequential model that ends at a layer."""
+    parts = Frozen.of(model).parts
+    if name not in parts:
+        parts[name] = keras.Model(model.inputs[0], model.get_layer(name).output)
+    return parts[name]

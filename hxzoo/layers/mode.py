@@ -1,0 +1,54 @@
+"""What the pass under way asks of our layers. Outside `hxzoo.models.frozen`, the default holds."""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import keras
+
+from hxzoo.ops.bcos import Gradient
+from hxzoo.typing import Tensor
+
+
+@dataclass(frozen=True)
+class Mode:
+    gradient: Gradient = "true"
+    prepared: Mapping[int, Tensor] = field(default_factory=dict)
+    """What `prepare` returned earlier, by the layer's `id`."""
+    encoded: Tensor = None
+    """A stand-in for the output of `PixelEncoding`, for a derivative with respect to it."""
+
+
+_DEFAULT = Mode()
+_MODE: ContextVar[Mode] = ContextVar("hxzoo_mode")
+
+
+def current() -> Mode:
+    return _MODE.get(_DEFAULT)
+
+
+@contextlib.contextmanager
+def using(**changes: Any) -> Iterator[None]:
+    token = _MODE.set(replace(current(), **changes))
+    try:
+        yield
+    finally:
+        _MODE.reset(token)
+
+
+def held(factor: Tensor) -> Tensor:
+    """Mark a factor that depends on the input: explanations treat it as a constant."""
+    return keras.ops.stop_gradient(factor) if current().gradient == "linear" else factor
+
+
+class Preparable(keras.layers.Layer):
+    """A layer with work that depends on its weights alone, which inference does only once."""
+
+    def prepare(self) -> Tensor:
+        raise NotImplementedError
+
+    def prepared(self) -> Tensor:
+        ready = current().prepared.get(id(self))
+        return self.prepare() if ready is None else ready

@@ -1,0 +1,8 @@
+"""The networks, and the classifier that each of them comes as."""
+
+from hxzoo.models.classifier import Classifier
+from hxzoo.models.densenet import DenseNet
+from hxzoo.models.objective import Accuracy, SigmoidCrossentropy
+from hxzoo.models.resnet import ResNet
+
+__all__ = ["Accuracy", "Classifier", "DenseNet", "ResNet", "SigmoidCrossentropy"]

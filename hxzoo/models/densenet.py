@@ -1,0 +1,96 @@
+"""The densely connected network."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+
+from hxzoo.models.classifier import Classifier
+from hxzoo.models.editing import resolve_dtype
+from hxzoo.models.parts import Parts
+from hxzoo.typing import Tensor
+
+_BLOCKS = (6, 12, 24, 16)
+
+
+def DenseNet(
+    num_classes: int = 10,
+    n: int = 1,
+    b: float | None = 2,
+    max_out: int = 2,
+    norm: str | None = None,
+    image_size: Any = 224,
+    dtype: Any = None,
+    *,
+    algebra: Any = "learned",
+    growth: int = 32,
+    bottleneck: int = 4,
+    blocks: Sequence[int] = _BLOCKS,
+    class_names: Sequence[str] | None = None,
+) -> Classifier:
+    """A compiled DenseNet classifier. The defaults give the original B-cos DenseNet121.
+
+    Args:
+        n, algebra: those of the layers. The head is real-valued.
+        b: the B of the B-cos layers. None is a plain network, with batch norm and ReLU.
+        max_out: the MaxOut units of a B-cos layer.
+        norm: a B-cos network's uncentred norm: None, "batch", "position" or "layer".
+        image_size: pictures are resized to this. None leaves them as they are.
+        dtype: a Keras dtype policy, or "auto" for the fastest on this machine.
+        growth: the channels that each dense layer adds. The stem has twice as many.
+        bottleneck: a dense layer's inner width, in units of `growth`.
+        blocks: the number of dense layers in each block.
+    """
+    parts = Parts(n, algebra, b, max_out, norm, resolve_dtype(dtype))
+    bare = b is not None and norm is None
+    gain = _gain(growth) if bare else None
+
+    def conv(x: Tensor, filters: int, size: int, name: str) -> Tensor:
+        x = parts.activate(parts.norm(x, f"{name}_norm"), f"{name}_relu")
+        return parts.conv(x, filters, size, name, gain)
+
+    images, x = parts.encode(image_size)
+    x = parts.conv(x, 2 * growth, 7, "stem_conv", gain, strides=2, padding=3)
+    x = parts.activate(parts.norm(x, "stem_norm"), "stem_relu")
+    x = keras.layers.ZeroPadding2D(1, "channels_last", dtype=parts.dtype, name="stem_pad")(x)
+    if b is None:
+        x = keras.layers.MaxPooling2D(
+            3, 2, "valid", "channels_last", "stem_pool", dtype=parts.dtype
+        )(x)
+    else:
+        x = parts.pool(x, 3, 2, "stem_pool", "valid")
+    for block, depth in enumerate(blocks, 1):
+        for index in range(1, depth + 1):
+            name = f"block{block}_layer{index}"
+            y = conv(conv(x, bottleneck * growth, 1, f"{name}_conv1"), growth, 3, f"{name}_conv2")
+            x = keras.layers.Concatenate(dtype=parts.dtype, name=f"{name}_concat")([x, y])
+        if block < len(blocks):
+            x = conv(x, x.shape[-1] // 2, 1, f"transition{block}_conv")
+            x = parts.pool(x, 2, 2, f"transition{block}_pool", "valid")
+    x = parts.activate(parts.norm(x, "final_norm"), "final_relu")
+    temperature = 1.0
+    if bare:  # the original's 1e-3, moved by how much more or less this network's signal fades
+        temperature = 1e-3 * _fading(growth, blocks) / _fading(32, _BLOCKS) * 100 / _gain(growth)
+    backbone = keras.Model(images, x, name="densenet")
+    head = {"b": b, "max_out": max_out, "temperature": temperature, "dtype": parts.dtype}
+    model = Classifier(backbone, num_classes, class_names, **head)
+    model.compile()
+    return model
+
+
+def _gain(growth: int) -> float:
+    """The original's 100, in proportion to the width, so that random layers keep its gains."""
+    return 100 * growth / 32
+
+
+def _fading(growth: int, blocks: Sequence[int]) -> float:
+    """The factor on a signal through the layers that nothing bypasses, at random weights.
+
+    A layer with D inputs has cos² ≈ 1/D, so it multiplies the signal by about √3 · gain / D.
+    """
+    fan_ins, channels = [6 * 7 * 7], 2 * growth
+    for depth in blocks:
+        fan_ins.append(channels + depth * growth)
+        channels = fan_ins[-1] // 2
+    return math.prod(math.sqrt(3) * _gain(growth) / fan_in for fan_in in fan_ins)

@@ -1,0 +1,60 @@
+"""The loss and the metric of a classifier. Both take class numbers, or rows of targets."""
+
+from typing import Any
+
+import keras
+from keras import ops
+
+from hxzoo.typing import Tensor
+
+register = keras.saving.register_keras_serializable(package="hxzoo")
+
+
+def _rows(labels: Tensor, logits: Tensor) -> Tensor:
+    if len(labels.shape) == len(logits.shape) and labels.shape[-1] in (None, logits.shape[-1]):
+        return ops.cast(labels, logits.dtype)
+    labels = ops.reshape(ops.cast(labels, "int32"), (-1, 1))
+    if logits.shape[-1] > 1:
+        labels = ops.equal(labels, ops.arange(logits.shape[-1]))
+    return ops.cast(labels, logits.dtype)
+
+
+@register
+class SigmoidCrossentropy(keras.losses.Loss):
+    """The mean over classes of each logit's binary cross-entropy.
+
+    Unlike softmax, it rewards a large logit and not only a larger one, which is what aligns a B-cos
+    network's weights with its input. An image may have any number of labels.
+
+    Args:
+        off_target: the target of the classes that an image does not have.
+    """
+
+    def __init__(self, off_target: float = 0.02, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.off_target = off_target
+
+    def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
+        targets = ops.maximum(_rows(y_true, y_pred), self.off_target)
+        return ops.mean(ops.softplus(y_pred) - targets * y_pred, axis=-1)
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"off_target": self.off_target}
+
+
+@register
+class Accuracy(keras.metrics.Mean):
+    """How often the largest logit is a label of the image. A single logit is read by its sign."""
+
+    def __init__(self, name: str = "accuracy", dtype: Any = None) -> None:
+        super().__init__(name=name, dtype=dtype)
+
+    def update_state(self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor = None) -> None:
+        y_pred = ops.convert_to_tensor(y_pred)
+        targets = _rows(ops.convert_to_tensor(y_true), y_pred)
+        if y_pred.shape[-1] > 1:
+            targets = ops.take_along_axis(targets, ops.argmax(y_pred, -1)[:, None], axis=-1)
+            right = targets >= 0.5
+        else:
+            right = ops.equal(targets >= 0.5, y_pred > 0)
+        super().update_state(ops.cast(right[:, 0], self.dtype), sample_weight)

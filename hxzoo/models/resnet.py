@@ -1,0 +1,60 @@
+"""The residual network."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+
+from hxzoo.models.classifier import Classifier
+from hxzoo.models.editing import resolve_dtype
+from hxzoo.models.parts import Parts
+
+
+def ResNet(
+    num_classes: int = 10,
+    n: int = 1,
+    b: float | None = 2,
+    max_out: int = 1,
+    norm: str | None = "batch",
+    image_size: Any = 160,
+    dtype: Any = None,
+    *,
+    algebra: Any = "learned",
+    widths: Sequence[int] = (96, 96, 192, 192, 384),
+    stem_width: int = 48,
+    blur: int = 3,
+    pool: int = 3,
+    class_names: Sequence[str] | None = None,
+) -> Classifier:
+    """A compiled residual classifier. The arguments that it shares are those of `DenseNet`.
+
+    A real-valued 5×5 stem halves the picture, and so does each block with a new width. Blocks halve
+    by average pooling, since strided convolutions fill explanations with coloured grain.
+
+    Args:
+        widths: the channels of each block of two 3×3 convolutions.
+        stem_width: the channels of the stem.
+        blur: the side of a box filter before the stem, against the stem's own grain. 1 is none.
+        pool: the side of the window that halves.
+    """
+    parts = Parts(n, algebra, b, max_out, norm, resolve_dtype(dtype))
+    images, x = parts.encode(image_size)
+    if blur > 1:
+        x = parts.pool(x, blur, 1, "stem_blur")
+    x = parts.conv(x, stem_width, 5, "stem_conv", strides=2, n=1, algebra="learned")
+    x = parts.activate(parts.norm(x, "stem_norm"), "stem_relu")
+    for index, width in enumerate(widths):
+        name = f"block{index + 1}"
+        if index == 0 or width != widths[index - 1]:
+            x = parts.pool(x, pool, 2, f"{name}_pool")
+        y = parts.norm(parts.conv(x, width, 3, f"{name}_conv1"), f"{name}_norm1")
+        y = parts.activate(y, f"{name}_relu1")
+        y = parts.norm(parts.conv(y, width, 3, f"{name}_conv2"), f"{name}_norm2")
+        if x.shape[-1] != width:
+            x = parts.norm(parts.conv(x, width, 1, f"{name}_shortcut"), f"{name}_shortcut_norm")
+        x = keras.layers.Add(dtype=parts.dtype, name=f"{name}_add")([x, y])
+        x = parts.activate(x, f"{name}_relu2")
+    backbone = keras.Model(images, x, name="resnet")
+    model = Classifier(backbone, num_classes, class_names, b=b, dtype=parts.dtype)
+    model.compile()
+    return model

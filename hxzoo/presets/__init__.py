@@ -1,0 +1,8 @@
+"""Presets: folders that hold a model, its record and its card. Listing them loads no backend."""
+
+from hxzoo.presets.catalogue import list_presets, locate
+from hxzoo.presets.loading import from_preset, measure
+from hxzoo.presets.record import Record
+from hxzoo.presets.saving import save_to_preset
+
+__all__ = ["Record", "from_preset", "list_presets", "locate", "measure", "save_to_preset"]
