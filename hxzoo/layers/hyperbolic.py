@@ -130,7 +130,7 @@ class HyperbolicDense(keras.Layer):
             **super().get_config(),
             "units": self.units,
             "geometry": self.geometry,
-            "curvature": keras.saving.serialize_keras_object(self.curvature),
+            "curvature": self.curvature,  # Keras serialises it, and so sees that it is shared
             "tangent_inputs": self.tangent_inputs,
             "use_bias": self.use_bias,
             "kernel_initializer": keras.initializers.serialize(self.kernel_initializer),
@@ -140,5 +140,7 @@ class HyperbolicDense(keras.Layer):
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "HyperbolicDense":
-        curvature = keras.saving.deserialize_keras_object(config["curvature"])
+        curvature = config["curvature"]
+        if isinstance(curvature, dict):
+            curvature = keras.saving.deserialize_keras_object(curvature)
         return cls(**{**config, "curvature": curvature})

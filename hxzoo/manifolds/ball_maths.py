@@ -36,6 +36,10 @@ def pairwise_half_chord(x: Tensor, x_factor: Tensor, y: Tensor, y_factor: Tensor
 
 
 def mobius_add(x: Tensor, y: Tensor) -> Tensor:
+    return project(_sum(x, y))
+
+
+def _sum(x: Tensor, y: Tensor) -> Tensor:
     """x ⊕ y = (‖s‖² x + (1 − ‖x‖²) s) / (‖s‖² + (1 − ‖x‖²)(1 − ‖y‖²)), where s = x + y."""
     s, x_room = x + y, 1 - dot(x, x)
     return (dot(s, s) * x + x_room * s) / (dot(s, s) + x_room * (1 - dot(y, y)))
@@ -64,13 +68,13 @@ def log0(x: Tensor) -> Tensor:
 
 def exp(x: Tensor, v: Tensor) -> Tensor:
     """x ⊕ exp₀(λₓ v / 2)."""
-    return project(mobius_add(x, exp0(v * conformal_factor(x) / 2)))
+    return mobius_add(x, exp0(v * conformal_factor(x) / 2))
 
 
 def log(x: Tensor, y: Tensor) -> Tensor:
     """(−x ⊕ y), whose length is tanh(d/2), stretched to the length d / λₓ."""
     half = ops.arcsinh(half_chord(*chart(x), *chart(y)))
-    return mobius_add(-x, y) * (half / ops.tanh(half)) * (1 - dot(x, x))
+    return _sum(-x, y) * (half / ops.tanh(half)) * (1 - dot(x, x))
 
 
 def transport(x: Tensor, y: Tensor, v: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from keras import ops
 
-from hxzoo.manifolds.vectors import dtype_of, widen
+from hxzoo.manifolds.vectors import cast_like, widen
 from hxzoo.typing import Tensor
 
 Curvature: TypeAlias = float | Tensor | Callable[[], Tensor]
@@ -91,6 +91,10 @@ class Manifold(abc.ABC):
         """Turn the gradient that autodiff gives at x into the metric's gradient."""
 
     @abc.abstractmethod
+    def mobius_add(self, x: Tensor, y: Tensor) -> Tensor:
+        """x ⊕ y = expₓ(P_{o→x} log₀ y): from x, take the step that leads from the origin to y."""
+
+    @abc.abstractmethod
     def to_ball(self, x: Tensor) -> Tensor:
         """The same point in the Poincaré ball of radius 1/√c: (..., D) -> (..., d)."""
 
@@ -114,14 +118,10 @@ class Manifold(abc.ABC):
         """The distance from the origin: (..., D) -> (...)."""
         return self.distance(self.origin_like(x), x)
 
-    def mobius_add(self, x: Tensor, y: Tensor) -> Tensor:
-        """x ⊕ y = expₓ(P_{o→x} log₀ y): from x, take the step that leads from the origin to y."""
-        return self.exp(x, self.transport(self.origin_like(x), x, self.log0(y)))
-
     def mobius_scale(self, t: float | Tensor, x: Tensor) -> Tensor:
         """t ⊗ x = exp₀(t log₀ x)."""
         v = self.log0(x)
-        return self.exp0(v * ops.convert_to_tensor(t, dtype_of(v)))
+        return self.exp0(v * cast_like(t, v))
 
     def mobius_matmul(self, x: Tensor, kernel: Tensor) -> Tensor:
         """exp₀(log₀(x) · kernel), for a kernel of shape (d, d′)."""

@@ -14,7 +14,11 @@ class Euclidean(Manifold):
     def project(self, x: Tensor) -> Tensor:
         return widen(x)
 
-    exp0 = log0 = project
+    def exp0(self, v: Tensor) -> Tensor:
+        return widen(v)
+
+    def log0(self, x: Tensor) -> Tensor:
+        return widen(x)
 
     def exp(self, x: Tensor, v: Tensor) -> Tensor:
         return widen(x) + widen(v)
@@ -36,6 +40,9 @@ class Euclidean(Manifold):
 
     def riemannian_gradient(self, x: Tensor, gradient: Tensor) -> Tensor:
         return widen(gradient)
+
+    def mobius_add(self, x: Tensor, y: Tensor) -> Tensor:
+        return self.exp(x, y)
 
     def to_ball(self, x: Tensor) -> Tensor:
         """For pictures: keeps directions and distances from the origin, but no other distance."""

@@ -10,7 +10,7 @@ from keras import ops
 
 from hxzoo.manifolds import ball_maths, hyperboloid_maths
 from hxzoo.manifolds.base import Manifold
-from hxzoo.manifolds.vectors import clip_norm, dtype_of, widen
+from hxzoo.manifolds.vectors import cast_like, clip_norm, dtype_of, widen
 from hxzoo.ops import epsilon
 from hxzoo.typing import Tensor
 
@@ -18,9 +18,8 @@ from hxzoo.typing import Tensor
 class _Hyperbolic(Manifold):
     _maths: ModuleType
 
-    def _root_c(self, like: Tensor) -> float | Tensor:
-        c = self.curvature
-        return c**0.5 if isinstance(c, float) else ops.sqrt(ops.cast(c, dtype_of(like)))
+    def _root_c(self, like: Tensor) -> Tensor:
+        return ops.sqrt(cast_like(self.curvature, like))
 
     def _up(self, v: Tensor) -> Tensor:
         v = widen(v)
@@ -37,7 +36,9 @@ class _Hyperbolic(Manifold):
         return self._maths.chart(self._point(x))
 
     def _length(self, half_chord: Tensor) -> Tensor:
-        return ops.arcsinh(half_chord) * (2 / self._root_c(half_chord))
+        """2 asinh(s) / √c, through log1p, which is several times as fast as PyTorch's asinh."""
+        s = half_chord
+        return self._down(ops.log1p(2 * s * (s + ops.sqrt(1 + s * s))))
 
     def project(self, x: Tensor) -> Tensor:
         return self._down(self._maths.project(self._up(x)))
@@ -69,6 +70,9 @@ class _Hyperbolic(Manifold):
     def riemannian_gradient(self, x: Tensor, gradient: Tensor) -> Tensor:
         return self._maths.riemannian_gradient(self._point(x), widen(gradient))
 
+    def mobius_add(self, x: Tensor, y: Tensor) -> Tensor:
+        return self._down(self._maths.mobius_add(self._point(x), self._point(y)))
+
     def to_ball(self, x: Tensor) -> Tensor:
         return self._down(ball_maths.project(self._chart(x)[0]))
 
@@ -81,7 +85,6 @@ class PoincareBall(_Hyperbolic):
 
     def _point(self, x: Tensor) -> Tensor:
         # Half the gap that `project` leaves, so that a projected point keeps its radial gradient.
-        x = ops.convert_to_tensor(x)
         gap = epsilon.RIM.get(dtype_of(x), epsilon.RIM["float32"]) / 2
         return clip_norm(self._up(x), 1 - gap)
 
@@ -91,9 +94,6 @@ class PoincareBall(_Hyperbolic):
     def to_hyperboloid(self, x: Tensor) -> Tensor:
         """The same point on the hyperboloid of this curvature: (..., d) -> (..., d + 1)."""
         return self._down(hyperboloid_maths.from_ball(self._point(x)))
-
-    def mobius_add(self, x: Tensor, y: Tensor) -> Tensor:
-        return self._down(ball_maths.project(ball_maths.mobius_add(self._point(x), self._point(y))))
 
     def gyration(self, x: Tensor, y: Tensor, v: Tensor) -> Tensor:
         """gyr[x, y]v, the rotation with x ⊕ (y ⊕ z) = (x ⊕ y) ⊕ gyr[x, y]z."""

@@ -40,6 +40,11 @@ def from_ball(x: Tensor) -> Tensor:
     return lift(x * ball_maths.conformal_factor(x))
 
 
+def mobius_add(x: Tensor, y: Tensor) -> Tensor:
+    """y, moved by the Lorentz boost that takes the origin to x."""
+    return lift(y[..., 1:] + x[..., 1:] * (y[..., :1] + dot(chart(x)[0], y[..., 1:])))
+
+
 def exp0(v: Tensor) -> Tensor:
     return lift(_stride(v[..., 1:], norm(v[..., 1:]))[1])
 
@@ -78,8 +83,11 @@ def riemannian_gradient(x: Tensor, gradient: Tensor) -> Tensor:
 
 
 def _at_origin(x: Tensor, v: Tensor) -> Tensor:
-    """Transport v from x to the origin, where its metric is Euclidean: (..., d)."""
-    return v[..., 1:] - chart(x)[0] * v[..., :1]
+    """Transport v from x to the origin, where its metric is Euclidean: (..., d).
+
+    v₀ is recomputed from the other coordinates, so rounding cannot take v off the tangent space.
+    """
+    return v[..., 1:] - chart(x)[0] * dot(x[..., 1:] / x[..., :1], v[..., 1:])
 
 
 def _heading(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:

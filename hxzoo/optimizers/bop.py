@@ -65,7 +65,7 @@ class Bop(keras.optimizers.Optimizer):
 
     Attributes:
         momentums: m, for each weight.
-        flips: for each weight, the fraction of it that flipped, summed over all steps so far.
+        flips: for each weight, the number of flips so far, in an integer that may wrap at 2³².
     """
 
     def __init__(self, threshold: Rate = 1e-8, gamma: Rate = 1e-4, **kwargs: Any) -> None:
@@ -98,7 +98,9 @@ class Bop(keras.optimizers.Optimizer):
         super().build(variables)
         self._constraints = tuple(v.constraint for v in variables)
         self.momentums = self.add_optimizer_variables(variables, "momentum")
-        self.flips = [self.add_variable((), name=f"flips_{i}") for i in range(len(variables))]
+        self.flips = [
+            self.add_variable((), dtype="int", name=f"flips_{i}") for i in range(len(variables))
+        ]
 
     def apply(self, grads: Sequence[Tensor], trainable_variables: Any = None) -> None:
         self._refuse_averaging()
@@ -127,7 +129,7 @@ class Bop(keras.optimizers.Optimizer):
         rises = momentum <= -threshold if low else momentum < -threshold
         is_high = ops.where(was_high, momentum <= threshold, rises)
         self.assign(self.momentums[index], momentum)
-        self.assign_add(self.flips[index], ops.mean(ops.cast(is_high != was_high, "float32")))
+        self.assign_add(self.flips[index], ops.sum(ops.cast(is_high != was_high, "int32")))
         self.assign(variable, ops.cast(is_high, variable.dtype) * (high - low) + low)
 
     def get_config(self) -> dict[str, Any]:

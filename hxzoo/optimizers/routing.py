@@ -8,6 +8,7 @@ import keras
 from keras.optimizers import Optimizer
 
 from hxzoo.optimizers.bop import Bop, is_binary
+from hxzoo.typing import Tensor
 
 
 @keras.saving.register_keras_serializable(package="hxzoo")
@@ -15,7 +16,7 @@ class Router(keras.optimizers.MultiOptimizer):
     """Sends weights with a `Binary` constraint to Bop, and the others to `optimizer`.
 
     It is an error if Bop or a route gets no weight, if two routes claim one weight, or if a route
-    sends a binary weight to anything but a Bop.
+    sends a binary weight to anything but a Bop. Learning-rate callbacks reach `optimizer` alone.
 
     Args:
         optimizer: the optimizer of the real weights, or its name.
@@ -47,13 +48,30 @@ class Router(keras.optimizers.MultiOptimizer):
     def bop(self) -> Bop:
         return self._table.bop
 
+    @property
+    def routes(self) -> dict[str, Optimizer]:
+        return dict(self._table.routes)
+
+    @property
+    def optimizers(self) -> list[Optimizer]:
+        """The optimizers that Keras's callbacks may change."""
+        return [self.optimizer]
+
+    @property
+    def learning_rate(self) -> Tensor:
+        return self.optimizer.learning_rate
+
+    @learning_rate.setter
+    def learning_rate(self, value: Any) -> None:
+        self.optimizer.learning_rate = value
+
     def build(self, var_list: Sequence[keras.Variable]) -> None:
         if not self.built:
             self._table.check(var_list)
         super().build(var_list)
 
     def get_config(self) -> dict[str, Any]:
-        parts = {"optimizer": self.optimizer, "bop": self.bop, "routes": self._table.routes}
+        parts = {"optimizer": self.optimizer, "bop": self.bop, "routes": self.routes}
         return {
             **keras.saving.serialize_keras_object(parts),
             "loss_scale_factor": self.loss_scale_factor,
