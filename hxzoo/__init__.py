@@ -24,6 +24,7 @@ _MODULES = (
 )
 _NAMES = {
     "Explanation": "explanations",
+    "convert": "models",
     "explain": "explanations",
     "explain_batches": "explanations",
     "from_preset": "presets",

@@ -90,6 +90,8 @@ class _Explainer:
     """Explains the outputs of one model, or of one of its layers."""
 
     def __init__(self, model: keras.Model, layer: str | None) -> None:
+        if hasattr(model, "check_recovered"):  # fresh from `convert`
+            model.check_recovered("explained")
         self.model, self.layer = model, layer
         self.part = model if layer is None else _up_to(model, layer)
         self.leaves = leaves(self.part)

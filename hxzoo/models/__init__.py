@@ -1,8 +1,9 @@
 """The networks, and the classifier that each of them comes as."""
 
 from hxzoo.models.classifier import Classifier
+from hxzoo.models.conversion import convert
 from hxzoo.models.densenet import DenseNet
 from hxzoo.models.objective import Accuracy, SigmoidCrossentropy
 from hxzoo.models.resnet import ResNet
 
-__all__ = ["Accuracy", "Classifier", "DenseNet", "ResNet", "SigmoidCrossentropy"]
+__all__ = ["Accuracy", "Classifier", "DenseNet", "ResNet", "SigmoidCrossentropy", "convert"]

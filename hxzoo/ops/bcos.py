@@ -63,6 +63,17 @@ def bcos(
     return ops.reshape(out, shape)
 
 
+def partly_bcos(
+    x: Tensor, kernel: Tensor, window: Window, b: float, scale: float, share: Tensor
+) -> Tensor:
+    """`bcos` with its factor raised to the power `share`: at 0 it is a plain convolution."""
+    y = convolve(x, kernel, window)
+    rows = ops.reshape(y, (-1, y.shape[-1] // window.groups))
+    inverse_norm = ops.rsqrt(ops.reshape(patch_squares(x, window), (-1, 1)) + epsilon.PATCH)
+    factor = _Tail(b, 1, scale).factor(rows, ops.cast(inverse_norm, y.dtype))
+    return ops.reshape(rows * ops.exp(share * ops.log(factor + epsilon.COSINE)), ops.shape(y))
+
+
 def patch_squares(x: Tensor, window: Window, gradient: Gradient = "true") -> Tensor:
     """‖patch‖² for each window and group, in float32 at least: (B, *windows, groups)."""
     dtype = keras.backend.standardize_dtype(x.dtype)

@@ -1,0 +1,183 @@
+"""From a plan to networks: plain, B-cos, or fading from the one to the other."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import keras
+import numpy as np
+
+from hxzoo import layers
+from hxzoo.layers.hypercomplex import resolve_algebra
+from hxzoo.models.classifier import Classifier
+from hxzoo.models.conversion.fading import Crossfade, Fade, FadingConv, FadingHead, FadingNorm
+from hxzoo.models.conversion.kernels import column_norms, fold_colours, nearest_kronecker_sum
+from hxzoo.models.conversion.plan import INPUT, Plan, Step
+from hxzoo.models.parts import Parts
+from hxzoo.typing import Tensor
+
+_SMOOTHER = {
+    keras.layers.MaxPooling2D: keras.layers.AveragePooling2D,
+    keras.layers.GlobalMaxPooling2D: keras.layers.GlobalAveragePooling2D,
+}
+
+
+@dataclass
+class Network:
+    """A built plan.
+
+    Attributes:
+        maps: each step's output, by the step's name.
+        norms: the layers that fade, by the name of the step whose output they give.
+    """
+
+    images: Tensor
+    maps: dict[str, Tensor]
+    norms: dict[str, FadingNorm]
+
+    @property
+    def features(self) -> Tensor:
+        return next(reversed(self.maps.values()))
+
+
+@dataclass(frozen=True)
+class Builder:
+    """Builds `plan` from layers of the kind that `parts` says, with the trained weights.
+
+    Attributes:
+        smooth: in a B-cos network, average in place of max pooling, and blur before a stride.
+        fade: makes a B-cos network start as the original does. Without it, the network has our
+            ordinary layers, and weights that a recovery has yet to fill in.
+    """
+
+    plan: Plan
+    parts: Parts
+    smooth: bool = False
+    fade: Fade | None = None
+
+    def original(self) -> "Builder":
+        """The builder of the network as it was trained."""
+        return Builder(self.plan, Parts(b=None, dtype=self.parts.dtype))
+
+    def fading(self) -> "Builder":
+        """The builder of the network that a recovery trains."""
+        return replace(self, fade=Fade())
+
+    def network(self) -> Network:
+        images, encoded = self.parts.encode(self.plan.image_size)
+        network = Network(images, {INPUT: encoded}, {})
+        pending: dict[str, tuple[Any, Any]] = {}  # the gain and the offset that a norm has to apply
+        for step in self.plan.steps:
+            inputs = [network.maps[name] for name in step.inputs]
+            if step.is_conv:
+                x, affine = self._conv(step, inputs[0])
+                readers = self.plan.readers(step.name)
+                if len(readers) == 1 and readers[0].is_norm:
+                    pending[step.name] = affine
+                elif self.parts.b is not None:
+                    x = self._norm(network, step, x, f"{step.name}_gain", *affine)
+            elif step.is_norm and self.parts.b is not None:
+                gain, offset = pending.get(step.inputs[0], (1, 0))
+                gamma, beta, mean, variance = step.weights
+                slope = gamma / np.sqrt(variance + step.options["epsilon"])
+                affine = slope * gain, slope * (offset - mean) + beta
+                x = self._norm(network, step, inputs[0], step.name, *affine)
+            else:
+                x = self._stock(step, inputs if len(inputs) > 1 else inputs[0])
+            network.maps[step.name] = x
+        return network
+
+    def classifier(self, kind: Any = Classifier, num_classes: int | None = None) -> Any:
+        """The network under the plan's head, or under a new one for `num_classes`."""
+        network, head = self.network(), self.plan.head
+        backbone = keras.Model(network.images, network.features, name="backbone")
+        count = num_classes if head is None else len(head[1])
+        model = kind(backbone, count, self.plan.class_names, b=self.parts.b, dtype=self.parts.dtype)
+        if head is not None and self.parts.b is None:
+            bias = head[1] - model.get_layer("head_logits").bias
+            model.get_layer("head_conv").set_weights([head[0][None, None], bias])
+        return model
+
+    def logits(self, features: Tensor, like: Classifier) -> Tensor:
+        """Apply the plan's head to `features`, in the form of the head of `like`."""
+        assert self.plan.head is not None
+        (kernel, bias), ending = self.plan.head, like.get_layer("head_logits")
+        options = {"filters": len(bias), "kernel_size": 1, "name": "head_conv"}
+        options["dtype"] = self.parts.dtype
+        if self.parts.b is None:
+            head, weights = layers.PHConv2D(**options), [kernel[None, None], bias - ending.bias]
+        else:
+            scale = like.get_layer("head_conv").scale
+            head = FadingHead(self.fade, b=self.parts.b, scale=scale, **options)
+            head.gain, head.offset = column_norms(kernel), bias - ending.bias
+            weights = [(kernel / head.gain)[None, None]]
+        x = head(features)
+        for variable, value in zip(head.trainable_weights, weights, strict=True):
+            variable.assign(value)
+        for layer in (like.get_layer("head_pool"), ending):
+            x = type(layer).from_config(layer.get_config())(x)
+        return x
+
+    def _conv(self, step: Step, x: Tensor) -> tuple[Tensor, tuple[Any, Any]]:
+        """The output, and the gain and the offset that a B-cos layer leaves to a norm."""
+        kernel, *bias = step.weights
+        parts, first = self.parts, self.plan.is_pixels(step.inputs[0])
+        if first:
+            kernel = fold_colours(kernel, self.plan.colours)
+        elif self.smooth and step.is_strided:
+            x = self._blend(x, parts.pool(x, 3, 1, f"{step.name}_blur"), f"{step.name}_blend")
+        groups = step.options.get("groups", 1)
+        n, fixed = resolve_algebra(parts.n, parts.algebra)
+        options = step.options | {"dtype": parts.dtype, "name": step.name}
+        options |= {"filters": kernel.shape[-1], "kernel_size": kernel.shape[:2]}
+        real = n == 1 or first or min(kernel.shape[2], kernel.shape[3] // groups) < n
+        if not real:
+            options |= {"n": n, "algebra": parts.algebra}
+        if parts.b is None:
+            layer = layers.PHConv2D(use_bias=bool(bias), **options)
+        else:  # a typical cosine is 1 / √fan-in, and this scale keeps its factor near 1
+            options |= {"b": parts.b, "scale": math.prod(kernel.shape[:3]) ** ((parts.b - 1) / 2)}
+            layer = (
+                FadingConv(self.fade, **options) if self.fade else layers.PHBcosConv2D(**options)
+            )
+        x = layer(x)
+        if parts.b is not None and self.fade is None:
+            return x, (1, 0)
+        if real:
+            gain = column_norms(kernel)
+            layer.components.assign(kernel if parts.b is None else kernel / gain)
+        else:
+            algebra, components = nearest_kronecker_sum(kernel, n, fixed, groups)
+            layer.components.assign(components)
+            if layer.matrices is not None:
+                layer.matrices.assign(algebra)
+            gain = column_norms(keras.ops.convert_to_numpy(layer.kernel))
+        if bias and parts.b is None:
+            layer.bias.assign(bias[0])
+        return x, (gain, bias[0] if bias else np.zeros_like(gain))
+
+    def _norm(
+        self, network: Network, step: Step, x: Tensor, name: str, gain: Any, offset: Any
+    ) -> Tensor:
+        if self.fade is None:
+            return layers.UncenteredBatchNorm(dtype=self.parts.dtype, name=name)(x)
+        norm = network.norms[step.name] = FadingNorm(self.fade, dtype=self.parts.dtype, name=name)
+        x = norm(x)
+        norm.start_as(gain, offset)
+        return x
+
+    def _stock(self, step: Step, x: Any) -> Tensor:
+        options = step.options | {"dtype": self.parts.dtype}
+        if self.smooth and step.kind in _SMOOTHER:
+            old = step.kind(name=f"{step.name}_old", **options)(x)
+            new = _SMOOTHER[step.kind](name=step.name, **options)(x)
+            return self._blend(old, new, f"{step.name}_blend")
+        layer = step.kind(name=step.name, **options)
+        x = layer(x)
+        layer.set_weights(step.weights)
+        return x
+
+    def _blend(self, old: Tensor, new: Tensor, name: str) -> Tensor:
+        if self.fade is None:
+            return new
+        return Crossfade(self.fade, dtype=self.parts.dtype, name=name)([old, new])

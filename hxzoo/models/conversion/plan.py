@@ -1,0 +1,84 @@
+"""A trained network as plain data: what the readers write and the builder reads."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import keras
+import numpy as np
+
+INPUT = "encoding"
+
+
+@dataclass
+class Step:
+    """One layer, applied to the outputs of the steps that `inputs` names.
+
+    Attributes:
+        kind: a class of `keras.layers`. A dense layer is a 1×1 `Conv2D`.
+        options: its arguments, less those that its weights imply.
+        weights: a kernel and perhaps a bias; or gamma, beta, mean and variance; or none.
+    """
+
+    name: str
+    kind: Any
+    inputs: list[str]
+    options: dict[str, Any] = field(default_factory=dict)
+    weights: list[np.ndarray] = field(default_factory=list)
+
+    @property
+    def is_conv(self) -> bool:
+        return self.kind is keras.layers.Conv2D
+
+    @property
+    def is_norm(self) -> bool:
+        return self.kind is keras.layers.BatchNormalization
+
+    @property
+    def is_strided(self) -> bool:
+        return bool(np.max(self.options.get("strides", 1)) > 1)
+
+
+@dataclass
+class Plan:
+    """A backbone, and perhaps a dense head on the spatial mean of its last step.
+
+    Attributes:
+        colours: (4, C), the affine map from [r, g, b, 1] in 0–1 to the network's input.
+        head: a kernel (features, classes) and a bias.
+    """
+
+    name: str
+    colours: np.ndarray
+    image_size: Any = None
+    steps: list[Step] = field(default_factory=list)
+    head: tuple[np.ndarray, np.ndarray] | None = None
+    class_names: list[str] | None = None
+
+    def add(self, name: str, kind: Any, inputs: list[str], *weights: Any, **options: Any) -> str:
+        """Append a step, and return its name, which is `name` unless that is taken."""
+        name = name.replace("head", "top")  # the optimizer knows the classifier's head by this word
+        taken = {INPUT, "images", *(step.name for step in self.steps)}
+        while name in taken:
+            name += "_"
+        arrays = [np.asarray(weight, "float64") for weight in weights]
+        self.steps.append(Step(name, kind, inputs, options, arrays))
+        return name
+
+    def readers(self, name: str) -> list[Step]:
+        """The steps that take the output of `name`."""
+        return [step for step in self.steps if name in step.inputs]
+
+    def is_pixels(self, name: str) -> bool:
+        """Whether `name` gives the encoded picture, padded at most."""
+        step = next((step for step in self.steps if step.name == name), None)
+        padded = step is not None and step.kind is keras.layers.ZeroPadding2D
+        return step is None or (padded and self.is_pixels(step.inputs[0]))
+
+    def stages(self) -> list[str]:
+        """The last feature map at each resolution."""
+        halvings, last = {INPUT: 0}, {}
+        for step in self.steps:
+            halvings[step.name] = max(halvings[name] for name in step.inputs) + step.is_strided
+            if step.kind is not keras.layers.ZeroPadding2D or step is self.steps[-1]:
+                last[halvings[step.name]] = step.name
+        return [last[count] for count in sorted(last)]
