@@ -142,9 +142,9 @@ class _Reader:
 
     def step(self, layer: Any, inputs: list[str], shape: tuple[Any, ...]) -> str:
         kind, name, add = type(layer), layer.name, self.plan.add
-        if kind in (layers.BatchNormalization, layers.Concatenate, layers.Softmax):
-            if layer.axis not in (-1, len(shape) - 1):
-                raise _refusal(layer, "it must work on the last axis.")
+        has_axis = kind in (layers.BatchNormalization, layers.Concatenate, layers.Softmax)
+        if has_axis and layer.axis not in (-1, len(shape) - 1):
+            raise _refusal(layer, "it must work on the last axis.")
         if kind in _KERNELS:
             return self.activation(f"{name}_activation", layer, self.kernels(layer, inputs))
         if kind is layers.BatchNormalization:

@@ -99,7 +99,7 @@ class Recovery(keras.Model):
             fit_resumably(self, batches, folder=folder, settings=settings, every=30, **options)
 
     def _calibrate(self, images: np.ndarray) -> None:
-        """Have each norm, which now goes by the batch, give what the original gives on this data."""
+        """Have each norm, going by the batch, give what the original gives on this data."""
         if self._probe is None:
             return
 
