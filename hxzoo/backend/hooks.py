@@ -86,6 +86,16 @@ def pull_back(
     return y.detach(), cotangents, torch.autograd.grad(y, x, cotangents, is_grads_batched=True)[0]
 
 
+def as_gradient(derivative: Callable[..., Any], inputs: Sequence[Tensor]) -> Callable[..., Any]:
+    """`derivative(upstream, *inputs)`, in the form that `ops.custom_gradient` calls.
+
+    Torch hands the inputs back. A closure over them would keep them alive after their use.
+    """
+    if NAME == "torch":
+        return lambda *inputs, upstream: derivative(upstream, *inputs)
+    return lambda upstream: derivative(upstream, *inputs)
+
+
 def watch(variables: Sequence[keras.Variable]) -> Callable[[], bool]:
     """Return a function that tells whether `variables` surely still hold today's values."""
     values = [variable.value for variable in variables]

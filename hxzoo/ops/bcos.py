@@ -1,7 +1,8 @@
 """The B-cos transform: y · |y / ‖patch‖|^(B − 1), where y is a unit kernel's response.
 
-Automatic differentiation would keep five activations a layer and route MaxOut with comparisons,
-which are slow on a CPU. So the two element-wise steps carry their own derivatives.
+On a CPU, each pass over the activations counts. So MaxOut is written as a + relu(b − a), whose
+derivative needs no comparison, and the element-wise steps carry their own derivatives, which keep
+one activation where automatic differentiation would keep four.
 """
 
 import functools
@@ -12,6 +13,7 @@ from typing import Any, Literal
 import keras
 from keras import ops
 
+from hxzoo.backend import hooks
 from hxzoo.ops import epsilon
 from hxzoo.ops.linear import Window, convolve
 from hxzoo.typing import Tensor
@@ -21,17 +23,18 @@ Gradient = Literal["true", "linear", "none"]
 
 
 def unit_kernel(kernel: Tensor, max_out: int, groups: int, dtype: str) -> Tensor:
-    """Scale each column to unit norm, and put a group's MaxOut rivals in blocks of columns.
+    """Scale each column to unit norm, and arrange a kernel (..., F · max_out) for `bcos`.
 
-    The maximum is then one of whole blocks, which is far quicker than one of neighbours.
+    A group's columns become `max_out` blocks: the first of each set of adjacent rivals, and then
+    each other rival less that first one.
     """
     columns = ops.reshape(kernel, (-1, kernel.shape[-1]))
-    columns = columns * ops.rsqrt(ops.sum(columns * columns, axis=0) + epsilon.KERNEL)
-    columns = ops.cast(columns, dtype)
+    columns = columns * ops.rsqrt(_with_derivative(_squares, axis=0)(columns) + epsilon.KERNEL)
     if max_out > 1:
         rivals = ops.reshape(columns, (columns.shape[0] * groups, -1, max_out))
-        columns = ops.transpose(rivals, (0, 2, 1))
-    return ops.reshape(columns, kernel.shape)
+        first, *others = ops.unstack(rivals, axis=2)
+        columns = ops.concatenate([first, *(other - first for other in others)], axis=1)
+    return ops.reshape(ops.cast(columns, dtype), kernel.shape)
 
 
 def bcos(
@@ -47,20 +50,20 @@ def bcos(
     y = convolve(x, kernel, window)
     shape = (*ops.shape(y)[:-1], y.shape[-1] // max_out)
     y = ops.reshape(y, (-1, y.shape[-1] // window.groups))  # a row for each patch
-    tail = _Tail(b, max_out, scale)
+    if max_out > 1:
+        first, *leads = ops.split(y, max_out, axis=1)
+        y = first + ops.relu(functools.reduce(ops.maximum, leads))
     if b == 1:
-        inverse_norm = ops.ones((1, 1), y.dtype)
+        return ops.reshape(y * scale, shape)
+    inverse_norm = _inverse_norms(x, window, gradient)
+    if b == 2:  # the scale then costs no pass of its own
+        inverse_norm, scale = inverse_norm * scale, 1
+    inverse_norm = ops.cast(inverse_norm, y.dtype)
+    if gradient == "true":
+        y = _with_derivative(_aligned, b=b, scale=scale)(y, inverse_norm)
     else:
-        squares = patch_squares(
-            ops.stop_gradient(x) if gradient == "linear" else x, window, gradient
-        )
-        inverse_norm = ops.rsqrt(ops.reshape(squares, (-1, 1)) + epsilon.PATCH)
-        inverse_norm = ops.cast(inverse_norm, y.dtype)
-    if gradient == "linear":
-        out = tail.linear(y, inverse_norm)
-    else:
-        out = _with_derivative(tail.forward, tail.backward, gradient)(y, inverse_norm)
-    return ops.reshape(out, shape)
+        y = y * _factor(ops.stop_gradient(y), inverse_norm, b, scale)
+    return ops.reshape(y, shape)
 
 
 def partly_bcos(
@@ -69,94 +72,57 @@ def partly_bcos(
     """`bcos` with its factor raised to the power `share`: at 0 it is a plain convolution."""
     y = convolve(x, kernel, window)
     rows = ops.reshape(y, (-1, y.shape[-1] // window.groups))
-    inverse_norm = ops.rsqrt(ops.reshape(patch_squares(x, window), (-1, 1)) + epsilon.PATCH)
-    factor = _Tail(b, 1, scale).factor(rows, ops.cast(inverse_norm, y.dtype))
+    factor = _factor(rows, ops.cast(_inverse_norms(x, window, "true"), y.dtype), b, scale)
     return ops.reshape(rows * ops.exp(share * ops.log(factor + epsilon.COSINE)), ops.shape(y))
 
 
-def patch_squares(x: Tensor, window: Window, gradient: Gradient = "true") -> Tensor:
-    """‖patch‖² for each window and group, in float32 at least: (B, *windows, groups)."""
+def _inverse_norms(x: Tensor, window: Window, gradient: Gradient) -> Tensor:
+    """1/‖patch‖ for each window and group, in float32 at least: (P, 1)."""
     dtype = keras.backend.standardize_dtype(x.dtype)
     wide = "float64" if dtype == "float64" else "float32"
     rows = ops.reshape(x, (-1, x.shape[-1] // window.groups))
     rows = ops.cast(rows, wide) if dtype == "float16" else rows  # squares would overflow
-    squares = _with_derivative(_squares, _squares_backward, gradient)(rows)
+    if gradient == "true":
+        squares = _with_derivative(_squares, axis=1)(rows)
+    else:
+        squares, _ = _squares(ops.stop_gradient(rows), axis=1)
     squares = ops.reshape(ops.cast(squares, wide), (*ops.shape(x)[:-1], window.groups))
-    if math.prod(window.size + window.strides) == 1 and not any(map(any, window.margins)):
-        return squares
-    return convolve(squares, ops.ones((*window.size, 1, window.groups), wide), window)
+    if math.prod(window.size + window.strides) > 1 or any(map(any, window.margins)):
+        squares = convolve(squares, ops.ones((*window.size, 1, window.groups), wide), window)
+    return ops.rsqrt(ops.reshape(squares, (-1, 1)) + epsilon.PATCH)
 
 
-def _squares(rows: Tensor) -> Tensor:
-    return ops.sum(rows * rows, axis=1, keepdims=True)
+def _factor(y: Tensor, inverse_norm: Tensor, b: float, scale: float) -> Tensor:
+    """scale · |cos|^(b − 1), for responses (P, F) and 1/‖patch‖ (P, 1)."""
+    if b == 2:
+        return ops.abs(y) * (inverse_norm if scale == 1 else inverse_norm * scale)
+    return (ops.abs(y) * inverse_norm + epsilon.COSINE) ** (b - 1) * scale
 
 
-def _squares_backward(upstream: Tensor, rows: Tensor) -> Tensor:
-    return rows * (2 * upstream)
+# Each of these returns its value, and its derivative as a function of (upstream, *inputs).
 
 
-class _Tail:
-    """MaxOut, then the cosine factor, on responses y (P, max_out · F) and 1/‖patch‖ (P, 1)."""
-
-    def __init__(self, b: float, max_out: int, scale: float) -> None:
-        self.b, self.max_out, self.scale = b, max_out, scale
-
-    def forward(self, y: Tensor, inverse_norm: Tensor) -> Tensor:
-        best = functools.reduce(ops.maximum, self.rivals(y))
-        return best * self.factor(best, inverse_norm)
-
-    def linear(self, y: Tensor, inverse_norm: Tensor) -> Tensor:
-        """The same value, as y times constants."""
-        rivals = self.rivals(ops.stop_gradient(y))
-        factor = self.factor(functools.reduce(ops.maximum, rivals), inverse_norm)
-        out = y * self.route(factor, rivals)
-        if self.max_out == 1:
-            return out
-        return ops.sum(ops.reshape(out, (-1, self.max_out, y.shape[1] // self.max_out)), axis=1)
-
-    def backward(self, upstream: Tensor, y: Tensor, inverse_norm: Tensor) -> tuple[Tensor, Tensor]:
-        """out is homogeneous: of degree B in the best response, and B − 1 in 1/‖patch‖."""
-        rivals = self.rivals(y)
-        best = functools.reduce(ops.maximum, rivals)
-        to_best = upstream * self.factor(best, inverse_norm, times=self.b)
-        if self.b == 1:
-            return self.route(to_best, rivals), ops.zeros_like(inverse_norm)
-        to_norm = ops.sum(to_best * best, axis=1, keepdims=True) * (1 - 1 / self.b) / inverse_norm
-        return self.route(to_best, rivals), to_norm
-
-    def rivals(self, y: Tensor) -> list[Tensor]:
-        return ops.split(y, self.max_out, axis=1) if self.max_out > 1 else [y]
-
-    def factor(self, best: Tensor, inverse_norm: Tensor, times: float = 1) -> Tensor:
-        scale = self.scale * times
-        if self.b == 1:
-            return inverse_norm * scale
-        if self.b == 2:
-            return ops.abs(best) * (inverse_norm if scale == 1 else inverse_norm * scale)
-        return (ops.abs(best) * inverse_norm + epsilon.COSINE) ** (self.b - 1) * scale
-
-    def route(self, values: Tensor, rivals: list[Tensor]) -> Tensor:
-        """Give each of `values` (P, F) to the first of the largest rivals: (P, max_out · F)."""
-        if len(rivals) == 1:
-            return values
-        lead = ops.stop_gradient(rivals[-1] - functools.reduce(ops.maximum, rivals[:-1]))
-        steep = 1 / epsilon.TIE[keras.backend.standardize_dtype(lead.dtype)]
-        won = values * ops.clip(lead * steep, 0, 1)
-        return ops.concatenate([self.route(values - won, rivals[:-1]), won], axis=1)
+def _squares(x: Tensor, axis: int) -> tuple[Tensor, Callable[..., Any]]:
+    # `norm` makes one pass where a product and a sum make two, but only along a row.
+    squares = ops.norm(x, axis=1, keepdims=True) ** 2 if axis else ops.sum(x * x, 0, keepdims=True)
+    return squares, lambda upstream, x: x * (2 * upstream)
 
 
-def _with_derivative(
-    forward: Callable[..., Tensor], backward: Callable[..., Any], gradient: Gradient
-) -> Callable[..., Tensor]:
-    if gradient != "true":
-        return forward
+def _aligned(
+    y: Tensor, inverse_norm: Tensor, b: float, scale: float
+) -> tuple[Tensor, Callable[..., Any]]:
+    def derivative(upstream: Tensor, y: Tensor, inverse_norm: Tensor) -> tuple[Tensor, Tensor]:
+        # The output is homogeneous: of degree b in y, and b − 1 in 1/‖patch‖.
+        to_y = upstream * _factor(y, inverse_norm, b, scale * b)
+        return to_y, ops.sum(to_y * y, axis=1, keepdims=True) * (1 - 1 / b) / inverse_norm
 
+    return y * _factor(y, inverse_norm, b, scale), derivative
+
+
+def _with_derivative(function: Callable[..., Any], **options: Any) -> Callable[..., Tensor]:
     @ops.custom_gradient
-    def function(*inputs: Tensor) -> tuple[Tensor, Callable[..., Any]]:
-        def derivative(*args: Tensor, upstream: Tensor = None) -> Any:
-            # Keras passes the inputs again on torch, and only the upstream gradient elsewhere.
-            return backward(args[0], *inputs) if upstream is None else backward(upstream, *args)
+    def differentiable(*inputs: Tensor) -> tuple[Tensor, Callable[..., Any]]:
+        value, derivative = function(*inputs, **options)
+        return value, hooks.as_gradient(derivative, inputs)
 
-        return forward(*inputs), derivative
-
-    return function
+    return differentiable

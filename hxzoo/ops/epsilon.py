@@ -21,11 +21,5 @@ CURVATURE = 1e-6
 COSINE = 1e-6
 """Added to |cos| before a power, whose slope at zero may be infinite."""
 
-TIE = {"float16": 2.0**-15, "bfloat16": 2.0**-100, "float32": 2.0**-100, "float64": 2.0**-100}
-"""MaxOut units that are closer than this share a gradient."""
-
 DIVISOR = 1e-12
 """Added to a norm or a sum that divides, where nothing finer is at stake."""
-
-RATIO = 1e-12
-"""Added to a total, a variance or a length before the trees and their checks divide by it."""
