@@ -6,7 +6,7 @@ the rim. These forms subtract the points first, which is exact there.
 
 from keras import ops
 
-from hxzoo.manifolds.vectors import clip_norm, dot, dtype_of, norm, root, squared_gaps
+from hxzoo.manifolds.vectors import clip_norm, dot, dtype_of, floor, norm, squared_gaps
 from hxzoo.ops import epsilon
 from hxzoo.typing import Tensor
 
@@ -25,14 +25,30 @@ def chart(x: Tensor) -> tuple[Tensor, Tensor]:
     return x, conformal_factor(x)
 
 
-def half_chord(x: Tensor, x_factor: Tensor, y: Tensor, y_factor: Tensor) -> Tensor:
-    """sinh(d/2) = ‖x − y‖ √(λₓ λᵧ) / 2, from two charts."""
-    return root(dot(x - y, x - y) * (x_factor / 2) * (y_factor / 2))
+def separation(x: Tensor, x_factor: Tensor, y: Tensor, y_factor: Tensor) -> Tensor:
+    """δ = sinh²(d/2) = ‖x − y‖² λₓ λᵧ / 4, from two charts, with a floor under it."""
+    return floor(dot(x - y, x - y) * (x_factor / 2) * (y_factor / 2))
 
 
-def pairwise_half_chord(x: Tensor, x_factor: Tensor, y: Tensor, y_factor: Tensor) -> Tensor:
-    """`half_chord` for all pairs: (..., N, d), (..., M, d) -> (..., N, M)."""
-    return root(squared_gaps(x, y) * (x_factor / 2) * ops.swapaxes(y_factor / 2, -1, -2))
+def pairwise_separation(x: Tensor, x_factor: Tensor, y: Tensor, y_factor: Tensor) -> Tensor:
+    """`separation` for all pairs: (..., N, d), (..., M, d) -> (..., N, M)."""
+    delta = squared_gaps(x, y)
+    delta *= x_factor / 2
+    delta *= ops.swapaxes(y_factor / 2, -1, -2)
+    return floor(delta)
+
+
+def length(delta: Tensor) -> Tensor:
+    """d = 2 asinh √δ = log(1 + 2(δ + √(δ(1 + δ)))).
+
+    On PyTorch, asinh is slow and these steps run in place, which matters for millions of pairs.
+    """
+    growth = delta + 1
+    growth *= delta
+    growth **= 0.5
+    growth += delta
+    growth *= 2
+    return ops.log1p(growth)
 
 
 def mobius_add(x: Tensor, y: Tensor) -> Tensor:
@@ -57,13 +73,13 @@ def gyration(x: Tensor, y: Tensor, v: Tensor) -> Tensor:
 
 
 def exp0(v: Tensor) -> Tensor:
-    length = norm(v)
-    return project(v * (ops.tanh(length) / length))
+    size = norm(v)
+    return project(v * (ops.tanh(size) / size))
 
 
 def log0(x: Tensor) -> Tensor:
-    length = norm(x)
-    return x * (ops.arctanh(length) / length)
+    size = norm(x)
+    return x * (ops.arctanh(size) / size)
 
 
 def exp(x: Tensor, v: Tensor) -> Tensor:
@@ -73,7 +89,7 @@ def exp(x: Tensor, v: Tensor) -> Tensor:
 
 def log(x: Tensor, y: Tensor) -> Tensor:
     """(−x ⊕ y), whose length is tanh(d/2), stretched to the length d / λₓ."""
-    half = ops.arcsinh(half_chord(*chart(x), *chart(y)))
+    half = length(separation(*chart(x), *chart(y))) / 2
     return _sum(-x, y) * (half / ops.tanh(half)) * (1 - dot(x, x))
 
 

@@ -35,10 +35,10 @@ class _Hyperbolic(Manifold):
     def _chart(self, x: Tensor) -> tuple[Tensor, Tensor]:
         return self._maths.chart(self._point(x))
 
-    def _length(self, half_chord: Tensor) -> Tensor:
-        """2 asinh(s) / √c, through log1p, which is several times as fast as PyTorch's asinh."""
-        s = half_chord
-        return self._down(ops.log1p(2 * s * (s + ops.sqrt(1 + s * s))))
+    def _length(self, delta: Tensor) -> Tensor:
+        length = ball_maths.length(delta)
+        length /= self._root_c(length)
+        return length
 
     def project(self, x: Tensor) -> Tensor:
         return self._down(self._maths.project(self._up(x)))
@@ -56,10 +56,10 @@ class _Hyperbolic(Manifold):
         return self._down(self._maths.log0(self._point(x)))
 
     def distance(self, x: Tensor, y: Tensor) -> Tensor:
-        return self._length(ball_maths.half_chord(*self._chart(x), *self._chart(y)))[..., 0]
+        return self._length(ball_maths.separation(*self._chart(x), *self._chart(y)))[..., 0]
 
     def pairwise_distance(self, x: Tensor, y: Tensor) -> Tensor:
-        return self._length(ball_maths.pairwise_half_chord(*self._chart(x), *self._chart(y)))
+        return self._length(ball_maths.pairwise_separation(*self._chart(x), *self._chart(y)))
 
     def transport(self, x: Tensor, y: Tensor, v: Tensor) -> Tensor:
         return self._maths.transport(self._point(x), self._point(y), widen(v))

@@ -62,14 +62,14 @@ def exp(x: Tensor, v: Tensor) -> Tensor:
 
 def log(x: Tensor, y: Tensor) -> Tensor:
     """(y − cosh(d) x) · d / sinh(d)."""
-    chord, heading = _heading(x, y)
-    return heading * (ops.arcsinh(chord) / chord / ops.sqrt(1 + chord * chord))
+    delta, heading = _heading(x, y)
+    return heading * (ball_maths.length(delta) / (2 * ops.sqrt(delta * (1 + delta))))
 
 
 def transport(x: Tensor, y: Tensor, v: Tensor) -> Tensor:
     """v + ⟨y, v⟩ (x + y) / (1 + cosh d)."""
-    chord, heading = _heading(x, y)
-    return v + inner(x, heading / (2 + 2 * chord * chord), v) * (x + y)
+    delta, heading = _heading(x, y)
+    return v + inner(x, heading / (2 + 2 * delta), v) * (x + y)
 
 
 def inner(x: Tensor, u: Tensor, v: Tensor) -> Tensor:
@@ -91,9 +91,9 @@ def _at_origin(x: Tensor, v: Tensor) -> Tensor:
 
 
 def _heading(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-    """sinh(d/2), and the tangent at x that points to y: y − cosh(d) x."""
-    chord = ball_maths.half_chord(*chart(x), *chart(y))
-    return chord, (y - x) - 2 * chord * chord * x
+    """δ = sinh²(d/2), and the tangent at x that points to y: y − cosh(d) x."""
+    delta = ball_maths.separation(*chart(x), *chart(y))
+    return delta, (y - x) - 2 * delta * x
 
 
 def _stride(v: Tensor, length: Tensor) -> tuple[Tensor, Tensor]:

@@ -35,9 +35,13 @@ def dot(x: Tensor, y: Tensor) -> Tensor:
     return ops.sum(x * y, axis=-1, keepdims=True)
 
 
+def floor(square: Tensor) -> Tensor:
+    """Keep a squared length off zero, where its root has an infinite slope."""
+    return ops.maximum(square, epsilon.SQUARED_NORM[dtype_of(square)])
+
+
 def root(square: Tensor) -> Tensor:
-    """√square, with a floor under it."""
-    return ops.sqrt(ops.maximum(square, epsilon.SQUARED_NORM[dtype_of(square)]))
+    return ops.sqrt(floor(square))
 
 
 def norm(x: Tensor) -> Tensor:
@@ -67,5 +71,7 @@ def squared_gaps(x: Tensor, y: Tensor) -> Tensor:
     rows = ops.stack(ops.unstack(y, axis=-1))
     total: Tensor = 0
     for column, row in zip(ops.unstack(x, axis=-1), ops.unstack(rows), strict=True):
-        total += ops.square(column[..., :, None] - row[..., None, :])
+        gaps = column[..., :, None] - row[..., None, :]
+        gaps **= 2  # in place on PyTorch, where allocation costs more than arithmetic
+        total += gaps
     return total

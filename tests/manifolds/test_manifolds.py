@@ -200,6 +200,14 @@ def test_pairwise_distance_broadcasts_leading_axes(n):
     np.testing.assert_allclose(to_numpy(pairs), np.linalg.norm(x[:, :, None] - y, axis=-1), 1e-4)
 
 
+def test_gradient_of_many_pairs():
+    x, y = (directions(seed, 400).astype("float32") for seed in (0, 1))
+    gradient = ops.grad(lambda x: ops.sum(manifolds.Euclidean().pairwise_distance(x, y)))
+    gaps = x[:, None] - y
+    expected = (gaps / np.linalg.norm(gaps, axis=-1, keepdims=True)).sum(axis=1)
+    assert_close(gradient(ops.convert_to_tensor(x)), expected)
+
+
 def test_points_of_different_sizes_are_refused():
     with pytest.raises(ValueError, match="same number of coordinates"):
         manifolds.Euclidean().pairwise_distance(np.ones((2, 3)), np.ones((2, 4)))
