@@ -124,9 +124,7 @@ class Dataset(keras.utils.PyDataset):
         stop = start + min(self.batch_size, count if self._full_batches else count - start)
         order = [i % count for i in range(start, stop)]
         if self.shuffle:
-            import grain  # slow to import, and inference has no need of it
-
-            shuffled = grain.MapDataset.range(count).shuffle(self.seed).repeat()
+            shuffled = _shuffled(count, self.seed)
             order = [shuffled[self.epoch * count + i] for i in order]
         rng = np.random.default_rng([self.seed, self.epoch, index])
         images = np.stack([self._image(i, rng) for i in order])
@@ -216,3 +214,10 @@ class Dataset(keras.utils.PyDataset):
         rows = self.labels.ndim == 2
         labels = self.labels @ as_rows(places, len(class_names)) if rows else places[self.labels]
         return self._with(source=replace(self.source, labels=labels, class_names=list(class_names)))
+
+
+def _shuffled(count: int, seed: int) -> Any:
+    """The numbers below `count`, over and over, in a new order each time, and in no memory."""
+    import grain  # slow to import, and inference has no need of it
+
+    return grain.MapDataset.range(count).shuffle(seed).repeat()

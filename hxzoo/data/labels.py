@@ -38,12 +38,12 @@ def as_rows(labels: np.ndarray, num_classes: int) -> np.ndarray:
 
 
 def balancing_weights(labels: np.ndarray) -> dict[int, float] | None:
-    """Weights under which all classes count alike, if one has over 1.5 times another's images."""
+    """Weights under which all classes count alike, if one has over 1.25 times another's images."""
     if labels.ndim == 2:
         if labels.shape[1] == 1 or ((labels > 0).sum(axis=1) != 1).any():
             return None
         labels = labels.argmax(axis=1)
     classes, counts = np.unique(labels, return_counts=True)
-    if counts.max() <= 1.5 * counts.min():
+    if counts.max() <= 1.25 * counts.min():
         return None
     return dict(zip(classes.tolist(), (counts.mean() / counts).tolist(), strict=True))

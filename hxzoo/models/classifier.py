@@ -105,7 +105,9 @@ class Classifier(keras.Model):
 
     def default_optimizer(self) -> Muon:
         """Large steps for random weights; for a preset's, small ones everywhere but in the head."""
-        return Muon(0.03) if self.origin is None else Muon(0.006, rates={"head": 20})
+        if self.origin is None:
+            return Muon(0.04, rates={"algebra|gamma": 0.3})
+        return Muon(0.006, rates={"head": 20})
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
         self.compile(**keras.saving.deserialize_keras_object(config))

@@ -9,6 +9,7 @@ import keras
 from hxzoo.models.classifier import Classifier
 from hxzoo.models.editing import resolve_dtype
 from hxzoo.models.parts import Parts
+from hxzoo.optimizers import Muon
 from hxzoo.typing import Tensor
 
 _BLOCKS = (6, 12, 24, 16)
@@ -75,7 +76,7 @@ def DenseNet(
     backbone = keras.Model(images, x, name="densenet")
     head = {"b": b, "max_out": max_out, "temperature": temperature, "dtype": parts.dtype}
     model = Classifier(backbone, num_classes, class_names, **head)
-    model.compile()
+    model.compile(Muon(0.02, adam=""))  # 120 orthogonalisations would take a third of a CPU step
     return model
 
 

@@ -28,6 +28,22 @@ def with_image_size(config: Any, image_size: Any) -> Any:
     return _edit(config, "PixelEncoding", resized)
 
 
+def rebuilt(model: keras.Model, dtype: str | None = None, image_size: Any = None) -> Any:
+    """An uncompiled copy of `model` with the same weights, and what is given changed."""
+    config = keras.saving.serialize_keras_object(model)
+    copy = from_config(config, dtype, image_size)
+    copy.set_weights(model.get_weights())
+    return copy
+
+
+def from_config(config: dict[str, Any], dtype: str | None = None, image_size: Any = None) -> Any:
+    """An uncompiled model with random weights. No code in `config` is run."""
+    config = {key: value for key, value in config.items() if key != "compile_config"}
+    config = config if dtype is None else with_dtype(config, dtype)
+    config = config if image_size is None else with_image_size(config, image_size)
+    return keras.saving.deserialize_keras_object(config, safe_mode=True)
+
+
 def _edit(config: Any, class_name: str, change: Callable[[dict[str, Any]], Any]) -> Any:
     if isinstance(config, list | tuple):
         return type(config)(_edit(item, class_name, change) for item in config)

@@ -22,8 +22,7 @@ def ResNet(
     algebra: Any = "learned",
     widths: Sequence[int] = (96, 96, 192, 192, 384),
     stem_width: int = 48,
-    blur: int = 3,
-    pool: int = 3,
+    blur: int = 2,
     class_names: Sequence[str] | None = None,
 ) -> Classifier:
     """A compiled residual classifier. The arguments that it shares are those of `DenseNet`.
@@ -35,18 +34,17 @@ def ResNet(
         widths: the channels of each block of two 3×3 convolutions.
         stem_width: the channels of the stem.
         blur: the side of a box filter before the stem, against the stem's own grain. 1 is none.
-        pool: the side of the window that halves.
     """
     parts = Parts(n, algebra, b, max_out, norm, resolve_dtype(dtype))
     images, x = parts.encode(image_size)
     if blur > 1:
-        x = parts.pool(x, blur, 1, "stem_blur")
+        x = parts.pool(x, blur, 1, "stem_blur", "valid")
     x = parts.conv(x, stem_width, 5, "stem_conv", strides=2, n=1, algebra="learned")
     x = parts.activate(parts.norm(x, "stem_norm"), "stem_relu")
     for index, width in enumerate(widths):
         name = f"block{index + 1}"
         if index == 0 or width != widths[index - 1]:
-            x = parts.pool(x, pool, 2, f"{name}_pool")
+            x = parts.pool(x, 2, 2, f"{name}_pool")
         y = parts.norm(parts.conv(x, width, 3, f"{name}_conv1"), f"{name}_norm1")
         y = parts.activate(y, f"{name}_relu1")
         y = parts.norm(parts.conv(y, width, 3, f"{name}_conv2"), f"{name}_norm2")

@@ -50,14 +50,11 @@ def from_preset(
         config = keras.saving.serialize_keras_object(_build(**record.architecture))
     else:
         config = json.loads((folder / CONFIG).read_bytes())
-    config.pop("compile_config", None)
     is_classifier = record.kind == "Classifier"
-    if is_classifier:
-        config = editing.with_dtype(config, editing.resolve_dtype(dtype))
-        config = config if image_size is None else editing.with_image_size(config, image_size)
-    elif (num_classes, class_names, image_size, dtype) != (None,) * 4:
+    if not is_classifier and (num_classes, class_names, image_size, dtype) != (None,) * 4:
         raise ValueError(f"{record.name} is a {record.kind}: it loads only as it was saved.")
-    model = keras.saving.deserialize_keras_object(config, safe_mode=True)
+    dtype = editing.resolve_dtype(dtype) if is_classifier else None
+    model = editing.from_config(config, dtype, image_size)
     if load_weights:
         model.load_weights(folder / WEIGHTS)
     if is_classifier:

@@ -101,17 +101,9 @@ def _commit(record: Record, draft: Path, folder: Path) -> None:
 
 def _uncompiled(model: Any) -> Any:
     """A copy without an optimizer. A classifier's computes in float32, as all machines can."""
-    import keras
-
     from hxzoo.models import Classifier, editing
 
-    config = keras.saving.serialize_keras_object(model)
-    config.pop("compile_config", None)
-    if isinstance(model, Classifier):
-        config = editing.with_dtype(config, "float32")
-    copy = keras.saving.deserialize_keras_object(config, safe_mode=True)
-    copy.set_weights(model.get_weights())
-    return copy
+    return editing.rebuilt(model, "float32" if isinstance(model, Classifier) else None)
 
 
 def _halve(path: Path) -> None:
@@ -120,10 +112,13 @@ def _halve(path: Path) -> None:
     whole = path.rename(path.with_suffix(".whole"))
     with h5py.File(whole) as source, h5py.File(path, "w") as target:
 
+        def fits(item: Any) -> bool:
+            return bool(1e-2 < abs(item[()]).max() < 6e4)
+
         def copy(name: str, item: Any) -> None:
             if isinstance(item, h5py.Group):
                 target.require_group(name).attrs.update(item.attrs)
-            elif item.dtype == "float32" and item.ndim > 1 and item.size > 1024:
+            elif item.dtype == "float32" and item.ndim > 1 and item.size > 1024 and fits(item):
                 target[name] = item[()].astype("float16")
             else:
                 source.copy(item, target, name)

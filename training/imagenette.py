@@ -1,0 +1,27 @@
+"""The two larger Imagenette presets."""
+
+from recipe import Recipe, main
+
+RECIPES = {
+    "phbcos_resnet_small_n6_imagenette": Recipe(
+        "A deeper PHB-cos ResNet, with n = 6 and MaxOut.",
+        "ResNet",
+        {"n": 6, "max_out": 2, "widths": [72] * 3 + [144] * 5 + [288] * 2},
+        epochs=240,
+        learning_rate=0.045,
+        crops={0: 128, 0.7: 176},
+        image_size=224,
+    ),
+    "phbcos_densenet121_n6_imagenette": Recipe(
+        "The PHB-cos paper's DenseNet121 with n = 6, under a shorter recipe than the paper's.",
+        "DenseNet",
+        {"n": 6, "growth": 30, "bottleneck": 3},
+        epochs=60,
+        learning_rate=0.035,
+        crops={0: 160},
+        image_size=192,
+    ),
+}
+
+if __name__ == "__main__":
+    main(RECIPES, __doc__)

@@ -1,0 +1,165 @@
+"""What all the classifiers' recipes share: arguments, resuming, saving and scoring."""
+
+import argparse
+import multiprocessing
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import hxzoo  # before keras, to choose the backend
+
+# isort: split
+import keras
+from data_sets import IMAGENETTE, DataSet
+
+from hxzoo.models import editing
+from hxzoo.models.checkpoints import fit_resumably
+from hxzoo.presets.saving import update_record
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Train `hxzoo.models.<builder>(**arguments)` from random weights.
+
+    Attributes:
+        crops: the side of the training crops, by the share of the run from which it holds.
+            Small crops are cheap, and a crop shows things larger than the whole picture does.
+        image_size: the side at which the preset sees whole pictures.
+        learning_rate: the peak rate of the default optimizer. None is the paper's Adam schedule.
+    """
+
+    description: str
+    builder: str
+    arguments: Mapping[str, Any]
+    epochs: int
+    learning_rate: float | None
+    crops: Mapping[float, int] = field(default_factory=lambda: {0: 128})
+    image_size: int = 160
+    augment: str = "strong"
+    batch_size: int = 128
+    data: DataSet = IMAGENETTE
+
+    def summary(self) -> str:
+        crops = ", then ".join(
+            f"{side} px" + (f" from {start:.0%} of the run" if start else "")
+            for start, side in self.crops.items()
+        )
+        optimizer = f"Muon at {self.learning_rate}" if self.learning_rate else "the paper's Adam"
+        return (
+            f"{self.epochs} epochs from random weights, in batches of {self.batch_size}, with "
+            f"{optimizer} and {self.augment} augmentation, on crops of {crops}"
+        )
+
+
+class _Feeder(keras.utils.PyDataset):
+    """Training batches at the recipe's sizes, made in other processes so as to keep a GPU fed."""
+
+    shared: Any  # the forked workers inherit it, with its decoded images
+
+    def __init__(self, dataset: Any, recipe: Recipe, processes: int) -> None:
+        super().__init__(workers=max(processes, 1))
+        _Feeder.shared = dataset.cached().for_training(None)
+        self.recipe, self.epoch = recipe, 0
+        self.pool = multiprocessing.get_context("fork").Pool(processes) if processes else None
+
+    def __len__(self) -> int:
+        return len(self.shared)
+
+    def __getitem__(self, index: int) -> Any:
+        done = self.epoch / self.recipe.epochs
+        side = [side for start, side in self.recipe.crops.items() if start <= done][-1]
+        task = (self.epoch, index, side)
+        return self.pool.apply(_batch, task) if self.pool else _batch(*task)
+
+    def set_epoch(self, epoch: int, logs: Any) -> None:
+        self.epoch = epoch
+
+
+def _batch(epoch: int, index: int, side: int) -> Any:
+    dataset = _Feeder.shared.for_training((side, side))
+    dataset.set_epoch(epoch)
+    return dataset[index]
+
+
+def _paper_optimizer(epochs: int, steps: int) -> keras.optimizers.Optimizer:
+    """Adam, from 1e-5 up to 1e-3 over a twentieth of the run, then along a cosine to 1e-4."""
+    warmup = epochs * steps // 20
+    rate = keras.optimizers.schedules.CosineDecay(
+        1e-5, epochs * steps - warmup, alpha=0.1, warmup_target=1e-3, warmup_steps=warmup
+    )
+    return keras.optimizers.Adam(rate)
+
+
+def train(name: str, recipe: Recipe, args: argparse.Namespace) -> None:
+    source, folder = recipe.data, args.data / recipe.data.folder
+    options = {"batch_size": recipe.batch_size, "augment": recipe.augment}
+    dataset = hxzoo.data.load(folder, **options)
+    if args.tune or source.split is None:
+        (dataset, held_out), split = dataset.hold_out(0.2), f"a fifth of {source.title}"
+    else:
+        held_out, split = hxzoo.data.load(folder, source.split), f"{source.title} {source.split}"
+    feeder = _Feeder(dataset, recipe, args.processes)  # forks, so before the backend starts
+
+    keras.utils.set_random_seed(0)
+    names = [source.names.get(name, name) for name in dataset.class_names]
+    build = getattr(hxzoo.models, recipe.builder)
+    model = build(len(names), image_size=None, dtype="auto", class_names=names, **recipe.arguments)
+    model.class_aliases.update(source.names)
+    if recipe.learning_rate is None:
+        loss = hxzoo.models.SigmoidCrossentropy(off_target=0)
+        model.compile(_paper_optimizer(recipe.epochs, len(feeder)), loss)
+    else:
+        model.compile()
+        model.optimizer.learning_rate = recipe.learning_rate
+    fit_resumably(
+        model,
+        feeder,
+        epochs=recipe.epochs,
+        folder=args.runs / name,
+        settings={"recipe": recipe.summary(), "model": recipe.arguments, "split": split},
+        every=30,
+        class_weight=hxzoo.data.labels.balancing_weights(dataset.labels),
+        callbacks=[keras.callbacks.LambdaCallback(on_epoch_begin=feeder.set_epoch)],
+        shuffle=False,
+        verbose=2,
+    )
+
+    preset = args.out / name
+    editing.rebuilt(model, image_size=recipe.image_size).save_to_preset(
+        preset,
+        half=True,
+        description=recipe.description,
+        data=source.credit,
+        recipe=f"{recipe.summary()}: `python training/{args.script} {name}`.",
+        license=source.license,
+        terms=source.terms,
+        limits=source.limits,
+    )
+    record = hxzoo.presets.measure(preset, held_out, split)
+    print(f"{name}: {record.accuracy:.2%} on {split}, {record.params} parameters", flush=True)
+    if recipe.arguments.get("b", 2) is not None and source is IMAGENETTE:
+        fidelity = hxzoo.metrics.mean_colour_fidelity(hxzoo.from_preset(preset), held_out)
+        update_record(
+            preset, replace(record, metrics=record.metrics | {"colour_fidelity": fidelity})
+        )
+        print(f"{name}: colour fidelity {fidelity:.3f}")
+
+
+def main(recipes: Mapping[str, Recipe], description: str | None, out: str = "presets") -> None:
+    """Train the recipes that the command line names, or all. A stopped run resumes."""
+    parser = argparse.ArgumentParser(description=description)
+    data = os.environ.get("HXZOO_DATA")
+    parser.add_argument("names", nargs="*", help=f"of {', '.join(recipes)}")
+    parser.add_argument("--data", type=Path, default=data, required=not data, help="$HXZOO_DATA")
+    parser.add_argument("--runs", type=Path, default="runs", help="for checkpoints")
+    parser.add_argument("--out", type=Path, default=out, help="for presets")
+    parser.add_argument("--epochs", type=int, help="in place of the recipe's")
+    parser.add_argument("--tune", action="store_true", help="score on a fifth of the training set")
+    parser.add_argument("--processes", type=int, default=0, help="loaders, to feed a GPU")
+    args = parser.parse_args(namespace=argparse.Namespace(script=parser.prog))
+    if unknown := set(args.names) - set(recipes):
+        parser.error(f"no recipe for {', '.join(unknown)}")
+    for name in args.names or recipes:
+        train(name, replace(recipes[name], epochs=args.epochs or recipes[name].epochs), args)
