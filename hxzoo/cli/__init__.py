@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import hxzoo
 
-COMMANDS = ["list", "predict", "explain", "train", "evaluate"]
+COMMANDS = ["list", "predict", "explain", "train", "evaluate", "tree"]
 
 
 def main(argv: Sequence[str] | None = None) -> int:

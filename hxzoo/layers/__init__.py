@@ -4,6 +4,7 @@ from hxzoo.layers.ends import LogitLayer, PixelEncoding
 from hxzoo.layers.hyperbolic import Curvature, HyperbolicDense
 from hxzoo.layers.norms import UncenteredBatchNorm, UncenteredLayerNorm, UncenteredPositionNorm
 from hxzoo.layers.ph import PHConv1D, PHConv2D, PHConv3D, PHDense
+from hxzoo.layers.vector_quantizer import VectorQuantizer
 
 __all__ = [
     "BinaryConv1D",
@@ -25,4 +26,5 @@ __all__ = [
     "UncenteredBatchNorm",
     "UncenteredLayerNorm",
     "UncenteredPositionNorm",
+    "VectorQuantizer",
 ]

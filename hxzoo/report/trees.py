@@ -1,0 +1,189 @@
+"""Figures of surrogate trees. A chain is a row of symbol numbers, from a leaf to its top symbol."""
+
+import itertools
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from scipy import ndimage
+
+from hxzoo.report.explanations import heat
+
+_LEVEL_COLOURS = ("#d1495b", "#2a6fbb", "#2e9467", "#8e5bb5", "#c9820a")
+_NODE, _COLUMN, _ROW = 0.92, 1.04, 1.62  # inches
+_SIDE = 128
+
+
+def _colour(level: int) -> str:
+    return _LEVEL_COLOURS[level % len(_LEVEL_COLOURS)]
+
+
+def _label(level: int, number: int) -> str:
+    return rf"$\zeta^{{{level}}}_{{{number}}}$"
+
+
+def _zoom(plane: np.ndarray, shape: Sequence[int]) -> np.ndarray:
+    factors = np.divide(shape, plane.shape)
+    return ndimage.zoom(plane, factors, order=3, mode="nearest", grid_mode=True)
+
+
+def _stretch(image: np.ndarray) -> np.ndarray:
+    """(H, W, C) in any range -> RGB in 0–1."""
+    image = (image - image.min()) / (np.ptp(image) or 1)
+    return image if image.shape[-1] == 3 else image.mean(axis=-1, keepdims=True).repeat(3, axis=-1)
+
+
+def _on_image(values: np.ndarray, grey: np.ndarray, level: int, faintest: float) -> np.ndarray:
+    """A pixel map (H, W) in red and blue, or a picture (h, w, C) as ink, over a faint image."""
+    from matplotlib.colors import to_rgb
+
+    if values.ndim == 2:
+        return heat(values) / 255 * (0.72 + 0.28 * grey)[..., None]
+    ink = _zoom(values.mean(axis=-1), grey.shape).clip(0)
+    ink = (ink / (max(ink.max(), faintest) or 1))[..., None]
+    paper = (1 - 0.2 * grey)[..., None]
+    return np.clip(paper + ink * (np.array(to_rgb(_colour(level))) - paper), 0, 1)
+
+
+def plot_tree(
+    chains: np.ndarray,
+    counts: np.ndarray,
+    maps: Mapping[Any, np.ndarray],
+    image: np.ndarray,
+    linked: Collection[int],
+    title: str,
+) -> Any:
+    """A tree with a picture on each node, under `image` (H, W, C).
+
+    Args:
+        chains: (n, levels), with the children of a symbol next to each other.
+        counts: (n,), how often each was taken, which sets the width of its edges.
+        maps: {(level, number): a picture (h, w, C), or a pixel map (H, W)}.
+        linked: the top symbols that support the root. The others get a dashed edge.
+    """
+    from matplotlib.figure import Figure
+    from matplotlib.patches import PathPatch
+    from matplotlib.path import Path
+
+    levels, columns = chains.shape[1], max(len(chains), 4)
+    size = np.array([columns * _COLUMN + 0.2, levels * _ROW + _NODE + 0.45])
+    figure = Figure(size, dpi=150)
+    canvas = figure.add_axes((0, 0, 1, 1), xlim=(0, size[0]), ylim=(0, size[1]))
+    canvas.set_axis_off()
+    image = _stretch(image)
+    grey = image.mean(axis=-1)
+    if next(iter(maps.values())).ndim == 3:
+        grey = _zoom(grey, (_SIDE, _SIDE)).clip(0, 1)
+    faintest = 0.4 * max(values.max() for values in maps.values())  # Blank parts stay blank.
+
+    def place(level: int, under: np.ndarray) -> np.ndarray:
+        column = np.flatnonzero(under).mean() - (len(chains) - 1) / 2
+        return np.array([size[0] / 2 + column * _COLUMN, 0.35 + _NODE / 2 + level * _ROW])
+
+    def draw(centre: np.ndarray, picture: np.ndarray, colour: str) -> None:
+        axes = figure.add_axes((*(centre - _NODE / 2) / size, *_NODE / size), xticks=[], yticks=[])
+        axes.imshow(picture, interpolation="lanczos", aspect="auto")
+        axes.spines[:].set(color=colour, linewidth=1.2)
+
+    root = place(levels, np.ones(len(chains)))
+    draw(root, image, "0.2")
+    canvas.text(root[0] + 0.6 * _NODE, root[1], title, va="center", fontsize=9, parse_math=False)
+    for (level, number), values in maps.items():
+        under = chains[:, level] == number
+        centre = place(level, under)
+        draw(centre, _on_image(values, grey, level, faintest), _colour(level))
+        canvas.text(
+            *centre - (0, _NODE / 2 + 0.15), _label(level, number), ha="center", va="center"
+        )
+        is_top = level == levels - 1
+        above = (
+            root
+            if is_top
+            else place(level + 1, chains[:, level + 1] == chains[under][0, level + 1])
+        )
+        low, high = centre + (0, _NODE / 2), above - (0, _NODE / 2 + (0 if is_top else 0.29))  # noqa: RUF005
+        middle = (low[1] + high[1]) / 2
+        curve = Path(
+            [low, (low[0], middle), (high[0], middle), high], [Path.MOVETO, *[Path.CURVE4] * 3]
+        )
+        width = 0.6 + 3.5 * counts[under].sum() / counts.sum()
+        style = "--" if is_top and number not in linked else "-"
+        canvas.add_patch(
+            PathPatch(curve, fill=False, color="0.5", linewidth=width, linestyle=style)
+        )
+    return figure
+
+
+def _flatten(points: Sequence[np.ndarray], chains: np.ndarray) -> list[np.ndarray]:
+    """Complex places that keep each symbol's radius. Above two dimensions, angles follow the tree."""
+    if points[0].shape[1] == 2:
+        return [level @ np.array([1, 1j]) for level in points]
+    turns = np.arange(len(chains)) + np.cumsum(np.diff(chains[:, -1], prepend=-1) != 0) * 2
+    angles = 2 * np.pi * turns / (turns[-1] + 1)
+    places = []
+    for level, numbers in zip(points, chains.T, strict=True):
+        totals = np.bincount(numbers, angles, len(level))
+        mean = totals / np.maximum(np.bincount(numbers, minlength=len(level)), 1)
+        places.append(np.linalg.norm(level, axis=1) * np.exp(1j * mean))
+    return places
+
+
+def _geodesic(a: complex, b: complex, curved: bool) -> np.ndarray:
+    """The shortest path from a to b, in the unit disc or else in the plane."""
+    steps = np.linspace(0, 1, 24)
+    if not curved:
+        return a + steps * (b - a)
+    from_origin = steps * (b - a) / (1 - np.conj(a) * b)
+    return (from_origin + a) / (1 + np.conj(a) * from_origin)
+
+
+def plot_disc(
+    points: Sequence[np.ndarray],
+    chains: np.ndarray,
+    classes: np.ndarray,
+    class_names: Sequence[str],
+    radius: float | None,
+) -> Any:
+    """The symbols of `chains` at their places, joined by geodesics.
+
+    Args:
+        points: (Mᵢ, d) for each level, in a Poincaré ball of this `radius`, or flat if it is None.
+        classes: (n,), the class that takes each chain most often.
+    """
+    from matplotlib import colormaps
+    from matplotlib.figure import Figure
+    from matplotlib.patches import Circle
+
+    places = _flatten(points, chains)
+    scale = radius or 1.05 * max(abs(level).max() for level in places)
+    places = [level / scale for level in places]
+    figure = Figure((7.6, 6.2), dpi=150)
+    axes = figure.add_axes((0, 0.04, 0.78, 0.96), xlim=(-1.04, 1.04), ylim=(-1.04, 1.04), aspect=1)
+    axes.set_axis_off()
+    if radius:
+        axes.add_patch(Circle((0, 0), 1, facecolor="0.985", edgecolor="0.3", linewidth=1))
+    for level, (below, above) in enumerate(itertools.pairwise(places)):
+        for child, parent in np.unique(chains[:, level : level + 2], axis=0):
+            path = _geodesic(below[child], above[parent], curved=bool(radius))
+            axes.plot(path.real, path.imag, color="0.6", linewidth=0.5 + 0.4 * level, zorder=1)
+    palette = colormaps["tab10" if len(class_names) <= 10 else "tab20"]
+    for number in np.unique(classes):
+        leaves = places[0][chains[classes == number, 0]]
+        colour, name = palette(number % palette.N), class_names[number]
+        axes.scatter(leaves.real, leaves.imag, 24, color=colour, label=f" {name}", linewidths=0)
+    for level in range(1, len(places) - 1):
+        middle = places[level][np.unique(chains[:, level])]
+        axes.scatter(middle.real, middle.imag, 26 * level, "white", edgecolors="0.25", zorder=2)
+    for number in np.unique(chains[:, -1]):
+        top, ring = places[-1][number], {"boxstyle": "circle,pad=0.2", "fc": "white", "ec": "0.2"}
+        axes.text(
+            top.real, top.imag, _label(len(places) - 1, number), ha="center", va="center", bbox=ring
+        )
+    if len(class_names) <= palette.N:
+        legend = figure.legend(title="a leaf's main class", loc="center right", frameon=False)
+        for text in legend.get_texts():
+            text.set_parse_math(False)
+    if (dim := points[0].shape[1]) > 2:
+        note = f"Radii are those in {dim} dimensions; angles follow the order of the tree."
+        figure.text(0.39, 0.02, note, ha="center", fontsize=8, color="0.35")
+    return figure
