@@ -50,8 +50,8 @@ def main() -> None:
         data="Imagenette's training images (fast.ai, from ImageNet), without their labels.",
         recipe=(
             f"`training/resnet18_backbones.py`: `hxzoo.convert`, then a recovery of about "
-            f"{steps:,} steps of {args.batch_size} images at {args.image_size} px, which matches the "
-            "original's feature maps and logits."
+            f"{steps:,} steps of {args.batch_size} images at {args.image_size} px, which "
+            "matches the original's feature maps and logits."
         ),
         license="apache-2.0",
         terms=(
@@ -61,7 +61,7 @@ def main() -> None:
         ),
         limits=[
             "Its ImageNet accuracy is unmeasured. The 1000 logits, in ImageNet's order, imitate "
-            "the original's on pictures of only ten classes: load it with `num_classes` and fine-tune.",
+            "the original's on pictures of only ten classes: fine-tune it with `num_classes`.",
             "It has in effect seen Imagenette val, nearly all of which is in the original's "
             "training set. Its score there is not comparable with that of a model trained anew.",
         ],
