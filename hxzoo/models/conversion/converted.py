@@ -22,7 +22,7 @@ from hxzoo.models.parts import Parts
 from hxzoo.presets.record import Record
 from hxzoo.typing import Tensor
 
-_REAL_RATE, _HYPERCOMPLEX_RATE = 0.005, 0.012  # a Kronecker sum starts further from the original
+_REAL_RATE, _HYPERCOMPLEX_RATE = 0.01, 0.018  # a Kronecker sum starts further from the original
 _STREAMED_IMAGES = 2048
 
 
