@@ -149,6 +149,15 @@ class Classifier(keras.Model):
             x, y = self._checked(x, y)
         return super().evaluate(x, y, *args, **kwargs)
 
+    def train_on_batch(self, x: Any, y: Any = None, *args: Any, **kwargs: Any) -> Any:
+        return super().train_on_batch(*self._checked(x, y), *args, **kwargs)
+
+    def test_on_batch(self, x: Any, y: Any = None, *args: Any, **kwargs: Any) -> Any:
+        return super().test_on_batch(*self._checked(x, y), *args, **kwargs)
+
+    def predict_on_batch(self, x: Any) -> np.ndarray:
+        return self.predict(x, verbose=0)
+
     def predict(
         self, x: Any, batch_size: int | None = None, verbose: Any = "auto", **kwargs: Any
     ) -> np.ndarray:

@@ -56,9 +56,6 @@ def bcos(
     if b == 1:
         return ops.reshape(y * scale, shape)
     inverse_norm = _inverse_norms(x, window, gradient)
-    if b == 2:  # the scale then costs no pass of its own
-        inverse_norm, scale = inverse_norm * scale, 1
-    inverse_norm = ops.cast(inverse_norm, y.dtype)
     if gradient == "true":
         y = _with_derivative(_aligned, b=b, scale=scale)(y, inverse_norm)
     else:
@@ -72,7 +69,7 @@ def partly_bcos(
     """`bcos` with its factor raised to the power `share`: at 0 it is a plain convolution."""
     y = convolve(x, kernel, window)
     rows = ops.reshape(y, (-1, y.shape[-1] // window.groups))
-    factor = _factor(rows, ops.cast(_inverse_norms(x, window, "true"), y.dtype), b, scale)
+    factor = _factor(rows, _inverse_norms(x, window, "true"), b, scale)
     return ops.reshape(rows * ops.exp(share * ops.log(factor + epsilon.COSINE)), ops.shape(y))
 
 
@@ -95,8 +92,8 @@ def _inverse_norms(x: Tensor, window: Window, gradient: Gradient) -> Tensor:
 def _factor(y: Tensor, inverse_norm: Tensor, b: float, scale: float) -> Tensor:
     """scale · |cos|^(b − 1), for responses (P, F) and 1/‖patch‖ (P, 1)."""
     if b == 2:
-        return ops.abs(y) * (inverse_norm if scale == 1 else inverse_norm * scale)
-    return (ops.abs(y) * inverse_norm + epsilon.COSINE) ** (b - 1) * scale
+        return ops.abs(y) * ops.cast(inverse_norm * scale, y.dtype)
+    return (ops.abs(y) * ops.cast(inverse_norm, y.dtype) + epsilon.COSINE) ** (b - 1) * scale
 
 
 # Each of these returns its value, and its derivative as a function of (upstream, *inputs).
@@ -114,7 +111,8 @@ def _aligned(
     def derivative(upstream: Tensor, y: Tensor, inverse_norm: Tensor) -> tuple[Tensor, Tensor]:
         # The output is homogeneous: of degree b in y, and b − 1 in 1/‖patch‖.
         to_y = upstream * _factor(y, inverse_norm, b, scale * b)
-        return to_y, ops.sum(to_y * y, axis=1, keepdims=True) * (1 - 1 / b) / inverse_norm
+        total = ops.cast(ops.sum(to_y * y, axis=1, keepdims=True), inverse_norm.dtype)
+        return to_y, total * (1 - 1 / b) / inverse_norm
 
     return y * _factor(y, inverse_norm, b, scale), derivative
 

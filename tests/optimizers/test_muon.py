@@ -1,0 +1,41 @@
+import keras
+import numpy as np
+from harness import to_numpy
+
+from hxzoo.optimizers import Muon
+
+
+def step(optimizer, variable, gradient):
+    before = to_numpy(variable).copy()
+    optimizer.apply([keras.ops.convert_to_tensor(gradient, "float32")], [variable])
+    return to_numpy(variable) - before
+
+
+def test_a_filter_moves_along_the_polar_factor_of_its_gradient_and_keeps_its_norm():
+    rng = np.random.default_rng(0)
+    weight, gradient = rng.normal(size=(2, 3, 8, 6))
+    gradient *= [1, 1, 1, 1, 5, 30]
+    variable = keras.Variable(weight, dtype="float32", name="components")
+    change = step(Muon(0.01), variable, gradient)
+    u, _, vt = np.linalg.svd(gradient.reshape(24, 6), full_matrices=False)
+    assert np.corrcoef(change.flat, -(u @ vt).flatten())[0, 1] > 0.96
+    np.testing.assert_allclose(np.linalg.norm(to_numpy(variable)), np.linalg.norm(weight), 1e-5)
+
+
+def test_other_weights_take_adam_s_step_times_their_size():
+    rng = np.random.default_rng(0)
+    weight = 3 * rng.normal(size=(4, 5))
+    ours, theirs = (keras.Variable(weight, dtype="float32", name="gamma") for _ in range(2))
+    muon, adam = Muon(0.01, rates={"gam": 2}), keras.optimizers.Adam(0.02, beta_2=0.99)
+    for gradient in rng.normal(size=(4, 4, 5)):
+        size = np.sqrt(np.mean(to_numpy(ours) ** 2))
+        expected = size * step(adam, theirs, gradient)
+        np.testing.assert_allclose(step(muon, ours, gradient), expected, atol=1e-5)
+
+
+def test_the_rate_rises_and_falls_over_a_run_and_is_whole_outside_one():
+    variable, optimizer = keras.Variable(np.zeros(1, "float32")), Muon(0.01, warmup=0.2)
+    optimizer.run.assign([0.0, 10.0])
+    rates = [step(optimizer, variable, [-1.0])[0] / (0.01 * 0.1) for _ in range(11)]
+    expected = [0.25, 0.75, *np.arange(7.5, 0, -1) / 8, 1]
+    np.testing.assert_allclose(rates, expected, rtol=1e-3)
