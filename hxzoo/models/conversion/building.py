@@ -102,11 +102,12 @@ class Builder:
         """Apply the plan's head to `features`, in the form of the head of `like`."""
         assert self.plan.head is not None
         (kernel, bias), ending = self.plan.head, like.get_layer("head_logits")
-        options = {"filters": len(bias), "kernel_size": 1, "name": "head_conv"}
+        options: dict[str, Any] = {"filters": len(bias), "kernel_size": 1, "name": "head_conv"}
         options["dtype"] = self.parts.dtype
         if self.parts.b is None:
             head, weights = layers.PHConv2D(**options), [kernel[None, None], bias - ending.bias]
         else:
+            assert self.fade is not None
             scale = like.get_layer("head_conv").scale
             head = FadingHead(self.fade, b=self.parts.b, scale=scale, **options)
             head.gain, head.offset = column_norms(kernel), bias - ending.bias
@@ -128,7 +129,7 @@ class Builder:
             x = self._blend(x, parts.pool(x, 3, 1, f"{step.name}_blur"), f"{step.name}_blend")
         groups = step.options.get("groups", 1)
         n, fixed = resolve_algebra(parts.n, parts.algebra)
-        options = step.options | {"dtype": parts.dtype, "name": step.name}
+        options: dict[str, Any] = step.options | {"dtype": parts.dtype, "name": step.name}
         options |= {"filters": kernel.shape[-1], "kernel_size": kernel.shape[:2]}
         real = n == 1 or first or min(kernel.shape[2], kernel.shape[3] // groups) < n
         if not real:
@@ -152,7 +153,7 @@ class Builder:
             if layer.matrices is not None:
                 layer.matrices.assign(algebra)
             gain = column_norms(keras.ops.convert_to_numpy(layer.kernel))
-        if bias and parts.b is None:
+        if parts.b is None and layer.bias is not None:
             layer.bias.assign(bias[0])
         return x, (gain, bias[0] if bias else np.zeros_like(gain))
 

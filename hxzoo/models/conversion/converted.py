@@ -128,7 +128,7 @@ class Converted(Classifier):
         recovery.run(dataset, steps, learning_rate or rate, checkpoints, **options)
         recovery.hand_over(self)
         for stale in ("_pending", "_frozen"):
-            vars(self).pop(stale, None)
+            self.__dict__.pop(stale, None)
         self.train_function = self.test_function = self.predict_function = None
         object.__setattr__(self, "__class__", Classifier)
 
@@ -142,8 +142,10 @@ class Converted(Classifier):
             x = (batch for batch in x) if isinstance(x, Iterator) else x
             images = np.concatenate([_images_of(batch) for batch in seen])
         elif share := kwargs.get("validation_split"):
-            kept = isinstance(images, np.ndarray)
-            images = images[: int(len(images) * (1 - share))] if kept else images.hold_out(share)[0]
+            if isinstance(images, np.ndarray):
+                images = images[: int(len(images) * (1 - share))]
+            else:
+                images = images.hold_out(share)[0]
         verbose = kwargs.get("verbose", "auto")
         if verbose:
             print("First, recovering the original's features in the converted layers.")

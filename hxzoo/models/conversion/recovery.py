@@ -51,12 +51,13 @@ class Recovery(keras.Model):
             models.append(keras.Model(network.images, outputs))
         self.student, self.teacher = models
         self.teacher.trainable = False
-        self.fade = fading.fade
+        self.fade: Any = fading.fade
         self.step = self.add_weight((), "zeros", trainable=False, name="step")
         self.steps = 1
         normed = [teacher.maps[name] for name in student.norms]
         probe = keras.Model(teacher.images, normed) if normed else None
-        vars(self).update(_probe=probe, _norms=list(student.norms.values()))  # no weights of ours
+        vars(self)["_probe"] = probe  # out of sight of Keras's tracking
+        vars(self)["_norms"] = list(student.norms.values())
         self.built = True
 
     def call(self, images: Tensor, training: bool = False) -> Tensor:
