@@ -56,8 +56,8 @@ class Recovery(keras.Model):
         self.steps = 1
         normed = [teacher.maps[name] for name in student.norms]
         probe = keras.Model(teacher.images, normed) if normed else None
-        vars(self)["_probe"] = probe  # out of sight of Keras's tracking
-        vars(self)["_norms"] = list(student.norms.values())
+        self.__dict__["_probe"] = probe  # out of sight of Keras's tracking
+        self.__dict__["_norms"] = list(student.norms.values())
         self.built = True
 
     def call(self, images: Tensor, training: bool = False) -> Tensor:
