@@ -7,7 +7,7 @@ from pathlib import Path
 import hxzoo
 
 BACKBONES = {"bcos_resnet18_real_imagenet": 1, "phbcos_resnet18_n3_imagenet": 3}
-IMAGES = 700_000
+IMAGES = 600_000
 
 
 def main() -> None:
