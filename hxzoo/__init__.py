@@ -27,9 +27,11 @@ _NAMES = {
     "convert": "models",
     "explain": "explanations",
     "explain_batches": "explanations",
+    "export": "exporting",
     "from_preset": "presets",
     "list_presets": "presets",
     "save_to_preset": "presets",
+    "upload_preset": "presets",
 }
 __all__ = [*_MODULES, *_NAMES]
 

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import hxzoo
 
-COMMANDS = ["list", "predict", "explain", "train", "evaluate", "tree"]
+COMMANDS = ["list", "predict", "explain", "train", "evaluate", "tree", "export", "publish"]
 
 
 def main(argv: Sequence[str] | None = None) -> int:

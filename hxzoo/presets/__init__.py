@@ -2,7 +2,16 @@
 
 from hxzoo.presets.catalogue import list_presets, locate
 from hxzoo.presets.loading import from_preset, measure
+from hxzoo.presets.publishing import upload_preset
 from hxzoo.presets.record import Record
 from hxzoo.presets.saving import save_to_preset
 
-__all__ = ["Record", "from_preset", "list_presets", "locate", "measure", "save_to_preset"]
+__all__ = [
+    "Record",
+    "from_preset",
+    "list_presets",
+    "locate",
+    "measure",
+    "save_to_preset",
+    "upload_preset",
+]

@@ -30,7 +30,7 @@ def as_text(text: object) -> str:
 
 
 def render(record: Record, address: str | None = None) -> bytes:
-    """The card, sealed with its own hash. Its example loads `address`, or else the record's name."""
+    """The card, sealed with its own hash. Its example loads `address`, or else the name."""
     classes = record.class_names or []
     more = len(classes) - _LISTED_CLASSES
     facts = {

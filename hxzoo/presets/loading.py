@@ -3,15 +3,20 @@
 import json
 import math
 import os
+import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import hxzoo
+from hxzoo.arguments import one_of
 from hxzoo.presets.catalogue import locate
-from hxzoo.presets.record import CONFIG, WEIGHTS, Record
+from hxzoo.presets.files import CONFIG, WEIGHTS
+from hxzoo.presets.record import Record, read_verified
 from hxzoo.presets.saving import update_record
+
+_BUILDERS = ("DenseNet", "ResNet")
 
 
 def from_preset(
@@ -22,41 +27,51 @@ def from_preset(
     load_weights: bool = True,
     image_size: Any = None,
     dtype: Any = None,
+    token: str | None = None,
 ) -> Any:
-    """Load a model by its name, or from a folder. A classifier comes compiled.
+    """Load a model by its name, its folder or "hf://org/name[@revision]".
 
-    No code in a preset is ever run, and its files must match their checksums.
+    A classifier comes compiled. No code in a preset is ever run, and its files must match their
+    checksums.
 
     Args:
         num_classes, class_names: either gives a classifier a new, untrained head.
         load_weights: False gives the architecture with random weights.
         image_size: the size to which pictures are resized, in place of the preset's.
         dtype: a Keras dtype policy, or "auto" for the fastest on this machine.
+        token: for a private repository; by default HF_TOKEN, or that of `hf auth login`.
     """
-    folder = locate(preset)
-    record = Record.read(folder)
+    folder = locate(preset, token)
+    record, contents = read_verified(folder)
     if load_weights and not record.pretrained:
         raise ValueError(
             f"{record.name} is an architecture with no trained weights. "
             "Pass load_weights=False to start from random ones."
         )
-    record.verify(folder)
-
-    import keras  # only now, so that a wrong name fails at once
-
-    from hxzoo.models import editing
-
-    if record.architecture:
-        config = keras.saving.serialize_keras_object(_build(**record.architecture))
-    else:
-        config = json.loads((folder / CONFIG).read_bytes())
     is_classifier = record.kind == "Classifier"
     if not is_classifier and (num_classes, class_names, image_size, dtype) != (None,) * 4:
         raise ValueError(f"{record.name} is a {record.kind}: it loads only as it was saved.")
+
+    from hxzoo.models import editing  # Keras only now, so that a wrong name fails at once
+    from hxzoo.presets import safety
+
     dtype = editing.resolve_dtype(dtype) if is_classifier else None
-    model = editing.from_config(config, dtype, image_size)
+    stored = len(contents[WEIGHTS]) if record.pretrained else safety.MAX_PARAMETERS
+    try:
+        with safety.limited(stored):
+            config = json.loads(contents[CONFIG]) if record.pretrained else _config_of(record)
+        safety.check_config(config)
+        with safety.limited(stored):
+            model = editing.from_config(config, dtype, image_size)
+    except (TypeError, LookupError, AttributeError, RecursionError) as error:
+        raise ValueError(
+            f"{folder} describes no model that can be built: {error!r:.300}"
+        ) from error
     if load_weights:
-        model.load_weights(folder / WEIGHTS)
+        safety.check_weights(contents[WEIGHTS])
+        with tempfile.TemporaryDirectory() as scratch:  # the verified bytes, whatever is saved now
+            Path(scratch, WEIGHTS).write_bytes(contents[WEIGHTS])
+            model.load_weights(Path(scratch, WEIGHTS))
     if is_classifier:
         if num_classes is not None or class_names is not None:
             model = model.with_new_head(num_classes, class_names)
@@ -80,6 +95,11 @@ def measure(folder: str | os.PathLike[str], dataset: Any, split: str, **more: fl
     return record
 
 
-def _build(builder: str, arguments: dict[str, Any]) -> Any:
-    builders = {"DenseNet": hxzoo.models.DenseNet, "ResNet": hxzoo.models.ResNet}
-    return builders[builder](**arguments)
+def _config_of(record: Record) -> dict[str, Any]:
+    """The config of an architecture without weights."""
+    import keras
+
+    architecture = record.architecture or {}
+    build = getattr(hxzoo.models, one_of("builder", architecture["builder"], _BUILDERS))
+    model = build(**architecture["arguments"])
+    return keras.saving.serialize_keras_object(model) | {"compile_config": None}

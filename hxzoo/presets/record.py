@@ -3,12 +3,21 @@
 import hashlib
 import json
 from dataclasses import asdict, dataclass, field, fields
+from numbers import Real
 from pathlib import Path
-from typing import Any
+from types import UnionType
+from typing import Any, get_args, get_origin
+
+from hxzoo.presets import files
+from hxzoo.presets.files import CONFIG, RECORD, WEIGHTS
 
 FORMAT = 1
-RECORD, CARD = "preset.json", "README.md"
-CONFIG, METADATA, WEIGHTS = "config.json", "metadata.json", "model.weights.h5"
+CHECKED = (CONFIG, WEIGHTS)
+_READINGS = 3  # a save may commit between two files of one reading
+
+
+class ChecksumError(ValueError):
+    """A preset's file is missing, or is not the one that was saved."""
 
 
 @dataclass(frozen=True)
@@ -50,39 +59,64 @@ class Record:
     architecture: dict[str, Any] | None = field(default=None, repr=False)
     checksums: dict[str, str] = field(default_factory=dict, repr=False)
 
+    def __post_init__(self) -> None:
+        for fact in fields(self):
+            if not _is_a(value := getattr(self, fact.name), fact.type):
+                kind = fact.type.__name__ if isinstance(fact.type, type) else fact.type
+                raise ValueError(f"`{fact.name}` must be {kind}. Received: {value!r}")
+        if not 0 <= (self.accuracy or 0) <= 1:
+            raise ValueError(f"`accuracy` must be a fraction in 0–1. Received: {self.accuracy!r}")
+        if self.pretrained == bool(self.architecture):
+            raise ValueError("A preset must have either trained weights or an `architecture`.")
+        if foreign := set(self.checksums) - set(CHECKED):
+            raise ValueError(f"`checksums` names files that no preset has: {sorted(foreign)}")
+
     @staticmethod
     def read(folder: Path) -> "Record":
-        path = folder / RECORD
-        if not path.is_file():
+        if (content := files.read(folder, RECORD)) is None:
             raise FileNotFoundError(f"{folder} is not a preset: it has no {RECORD}.")
         try:
-            stored = json.loads(path.read_bytes())
+            stored = json.loads(content)
             if stored["format"] <= FORMAT:
                 return Record(
                     **{f.name: stored[f.name] for f in fields(Record) if f.name in stored}
                 )
-        except (ValueError, KeyError, TypeError) as error:
-            raise ValueError(f"{path} is damaged: {error!r}") from error
+        except (ValueError, KeyError, TypeError, RecursionError) as error:
+            raise ValueError(f"{folder / RECORD} is damaged: {error!r}") from error
         raise ValueError(
             f"{folder} has preset format {stored['format']}, and this hxzoo reads up to {FORMAT}. "
             "Upgrade hxzoo."
         )
 
-    def write(self, folder: Path) -> None:
-        text = json.dumps({"format": FORMAT, **asdict(self)}, indent=2, ensure_ascii=False)
-        (folder / RECORD).write_text(text + "\n", "utf-8")
-
-    def verify(self, folder: Path) -> None:
-        """Refuse a preset whose model files are not the ones that were saved."""
-        for name in (CONFIG, WEIGHTS) if self.pretrained else ():
-            path = folder / name
-            if not path.is_file() or checksum(path) != self.checksums.get(name):
-                raise ValueError(
-                    f"{path} is missing, or does not match its checksum: "
-                    "it was cut short or changed after the preset was saved."
-                )
+    def to_json(self) -> bytes:
+        stored = {"format": FORMAT, **asdict(self)}
+        return (json.dumps(stored, indent=2, ensure_ascii=False, default=float) + "\n").encode()
 
 
-def checksum(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+def _is_a(value: Any, kind: Any) -> bool:
+    origin, parts = get_origin(kind), get_args(kind)
+    if origin is UnionType:
+        return any(_is_a(value, part) for part in parts)
+    if origin is list:
+        return isinstance(value, list | tuple) and all(_is_a(item, parts[0]) for item in value)
+    if origin is dict:
+        return isinstance(value, dict) and all(_is_a(item, parts[1]) for item in value.values())
+    return kind is Any or isinstance(value, Real if kind is float else kind)
+
+
+def checksum(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def read_verified(folder: Path) -> tuple[Record, dict[str, bytes]]:
+    """A preset's record, and the content of each file that it has a checksum for."""
+    for _ in range(_READINGS):
+        record = Record.read(folder)
+        contents = {n: files.read(folder, n) or b"" for n in CHECKED if record.pretrained}
+        wrong = [n for n in contents if checksum(contents[n]) != record.checksums.get(n)]
+        if not wrong:
+            return record, contents
+    raise ChecksumError(
+        f"{folder / wrong[0]} is missing, or does not match its checksum: "
+        "it was cut short or changed after the preset was saved."
+    )

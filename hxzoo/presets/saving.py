@@ -1,57 +1,53 @@
-"""From a model to a preset.
+"""From a model to a preset."""
 
-A save is written to a hidden draft inside the folder. Renaming the draft commits it, and then its
-files move into place. A crash before that leaves the old preset; after it, the next load or save
-finishes the move. Other files in the folder are left alone.
-"""
-
+import io
 import math
 import os
-import shutil
-import tempfile
+import zipfile
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from hxzoo.presets import card
-from hxzoo.presets.record import CARD, CONFIG, RECORD, WEIGHTS, Record, checksum
-from hxzoo.storage import flush
-
-_DRAFT, _COMMITTED = ".draft-", ".committed"
+from hxzoo.presets import card, files
+from hxzoo.presets.files import CARD, CONFIG, METADATA, RECORD, WEIGHTS
+from hxzoo.presets.record import CHECKED, Record, checksum
 
 
 def save_to_preset(
     model: Any, folder: str | os.PathLike[str], *, half: bool = False, **facts: Any
 ) -> Record:
-    """Save a model, without its optimizer, as a folder that `from_preset` and Keras can load.
+    """Save any Keras model, without its optimizer, as a folder that `from_preset` and Keras load.
+
+    A save that fails or is killed leaves the old preset whole. An edited card is kept.
 
     Args:
         folder: a new or empty folder, or a preset to replace.
         half: store kernels in float16, at half the size. They still load as float32.
         **facts: fields of `Record`, such as `description`, `license` and `accuracy`.
     """
+    if os.fspath(folder).startswith("hf://"):
+        raise ValueError(f"Save to a folder, then call `hxzoo.upload_preset({folder!r}, folder)`.")
     folder = Path(folder).expanduser()
     record = replace(describe(model, folder.resolve().name), **facts)
     check_destination(folder)
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=_DRAFT, dir=folder) as scratch:
-        draft = Path(scratch, "preset")
-        _uncompiled(model).save(draft, zipped=False)
+    copy = _uncompiled(model)
+    with files.drafting(folder) as draft:
+        contents = _serialised(copy, draft / "model.keras")
         if half:
-            _halve(draft / WEIGHTS)
-        record = replace(record, checksums={n: checksum(draft / n) for n in (CONFIG, WEIGHTS)})
-        _commit(record, draft, folder)
+            contents[WEIGHTS] = _halved(contents[WEIGHTS])
+        record = replace(record, checksums={name: checksum(contents[name]) for name in CHECKED})
+        files.commit(draft, contents | _documents(record, folder))
     return record
 
 
 def update_record(folder: Path, record: Record) -> None:
     """Replace a preset's record and card, or write those of an architecture without weights."""
     check_destination(folder)
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=_DRAFT, dir=folder) as scratch:
-        draft = Path(scratch, "preset")
-        draft.mkdir()
-        _commit(record, draft, folder)
+    with files.drafting(folder) as draft:
+        stored = Record.read(folder).checksums if (folder / RECORD).exists() else {}
+        if stored != record.checksums:
+            raise ValueError(f"{folder} holds other weights than this record describes.")
+        files.commit(draft, _documents(record, folder))
 
 
 def describe(model: Any, name: str) -> Record:
@@ -74,43 +70,49 @@ def check_destination(folder: Path) -> None:
     """Refuse a folder that holds anything but a preset that this release can read."""
     if not folder.exists():
         return
-    finish_interrupted_save(folder)
-    if (folder / RECORD).exists():
+    occupied = not folder.is_dir() or any(not p.name.startswith(".") for p in folder.iterdir())
+    if files.read(folder, RECORD) is not None:  # read second, as a first save may be landing
         Record.read(folder)
-    elif not folder.is_dir() or any(not p.name.startswith(".") for p in folder.iterdir()):
+    elif occupied:
         raise FileExistsError(f"{folder} exists and is not a preset. Choose a new or empty folder.")
 
 
-def finish_interrupted_save(folder: Path) -> None:
-    committed = folder / _COMMITTED
-    if committed.is_dir():
-        for path in list(committed.iterdir()):
-            path.replace(folder / path.name)
-        committed.rmdir()
-
-
-def _commit(record: Record, draft: Path, folder: Path) -> None:
-    record.write(draft)
-    if not (folder / CARD).exists() or card.is_generated((folder / CARD).read_bytes()):
-        (draft / CARD).write_bytes(card.render(record))
-    for path in list(draft.iterdir()):
-        shutil.rmtree(path) if path.is_dir() else flush(path)  # Keras leaves an empty assets/
-    draft.rename(folder / _COMMITTED)
-    finish_interrupted_save(folder)
+def _documents(record: Record, folder: Path) -> dict[str, bytes]:
+    present = files.read(folder, CARD)
+    edited = present is not None and not card.is_generated(present)
+    return {RECORD: record.to_json()} | ({} if edited else {CARD: card.render(record)})
 
 
 def _uncompiled(model: Any) -> Any:
-    """A copy without an optimizer. A classifier's computes in float32, as all machines can."""
+    """A copy without an optimizer, which shows that the model will load again."""
+    import keras
+
     from hxzoo.models import Classifier, editing
+    from hxzoo.presets import safety
 
-    return editing.rebuilt(model, "float32" if isinstance(model, Classifier) else None)
+    if not model.built:
+        raise ValueError(f"{model.name!r} has no weights yet. Call it on a batch, then save it.")
+    safety.check_config(keras.saving.serialize_keras_object(model) | {"compile_config": None})
+    with safety.limited():  # a classifier's copy computes in float32, as all machines can
+        return editing.rebuilt(model, "float32" if isinstance(model, Classifier) else None)
 
 
-def _halve(path: Path) -> None:
+def _serialised(model: Any, scratch: Path) -> dict[str, bytes]:
+    """Keras's three files. It builds an archive in memory, where HDF5 cannot meet a full disk."""
+    model.save(scratch)
+    with zipfile.ZipFile(scratch) as archive:
+        contents = {name: archive.read(name) for name in archive.namelist()}
+    scratch.unlink()
+    if assets := set(contents) - {CONFIG, METADATA, WEIGHTS}:
+        raise ValueError(f"A preset cannot hold this model's asset files: {sorted(assets)}")
+    return contents
+
+
+def _halved(weights: bytes) -> bytes:
     import h5py
 
-    whole = path.rename(path.with_suffix(".whole"))
-    with h5py.File(whole) as source, h5py.File(path, "w") as target:
+    halved = io.BytesIO()
+    with h5py.File(io.BytesIO(weights)) as source, h5py.File(halved, "w") as target:
 
         def fits(item: Any) -> bool:
             return bool(1e-2 < abs(item[()]).max() < 6e4)
@@ -124,4 +126,4 @@ def _halve(path: Path) -> None:
                 source.copy(item, target, name)
 
         source.visititems(copy)
-    whole.unlink()
+    return halved.getvalue()

@@ -1,0 +1,26 @@
+"""Write a preset as ONNX or as a SavedModel, with its explanation as further outputs."""
+
+import argparse
+from pathlib import Path
+
+import hxzoo
+from hxzoo.cli.common import DEFAULT_PRESET
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("output", type=Path, help="NAME.onnx, or a new folder for a SavedModel")
+    parser.add_argument(
+        "-p", "--preset", default=DEFAULT_PRESET, help="a name, a folder or hf://org/name"
+    )
+    parser.add_argument("--format", help="onnx or saved_model (by the output's suffix)")
+    parser.add_argument("--image-size", type=int, help="in place of the preset's")
+    parser.add_argument(
+        "--explain", action=argparse.BooleanOptionalAction, help="(if the model has explanations)"
+    )
+    parser.add_argument("--targets", action="store_true", help="an input: the classes to explain")
+
+
+def run(args: argparse.Namespace) -> None:
+    options = {name: getattr(args, name) for name in ("image_size", "explain", "targets")}
+    outputs = hxzoo.export(args.preset, args.output, args.format, **options)
+    print(f"Wrote {args.output}, with the outputs {', '.join(outputs)}")

@@ -1,0 +1,74 @@
+"""Choosing what to export, and in which format."""
+
+import os
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import hxzoo
+from hxzoo.arguments import one_of
+from hxzoo.explanations.checks import check_layers
+from hxzoo.exporting import saved_model
+from hxzoo.models import Classifier, editing
+from hxzoo.models.frozen import leaves
+
+
+def export(
+    model: Any,
+    path: str | os.PathLike[str],
+    format: str | None = None,
+    *,
+    explain: bool | None = None,
+    targets: bool = False,
+    image_size: Any = None,
+) -> list[str]:
+    """Write a model, in float32, for a runtime without Keras. Returns the names of its outputs.
+
+    The input "images" is RGB (B, H, W, 3) in 0–255. The outputs are "logits" (B, classes), and the
+    "contributions" (B, h, w) and "weights" (B, h, w, 6) of each prediction, at the image size.
+
+    Args:
+        model: a model, or anything that `from_preset` takes.
+        format: "onnx" or "saved_model". By default, ONNX for NAME.onnx and a SavedModel for NAME.
+        explain: by default, whenever the model is a classifier with exact explanations.
+        targets: add the input "targets" (B,) int64: the classes to explain.
+        image_size: in place of a classifier's own.
+    """
+    path = Path(path).expanduser()
+    format = format or {".onnx": "onnx", "": "saved_model"}.get(path.suffix.lower())
+    one_of("format", format, ["onnx", "saved_model"])
+    if format == "onnx" and not find_spec("onnx"):
+        raise ImportError("Exporting to ONNX needs the onnx package: install hxzoo's `onnx` extra.")
+    if format == "saved_model" and path.exists() and (path.is_file() or any(path.iterdir())):
+        raise FileExistsError(f"{path} exists. A SavedModel needs a new or empty folder.")
+    if isinstance(model, str | os.PathLike):
+        model = hxzoo.from_preset(model)
+    if isinstance(model, Classifier):
+        model = editing.rebuilt(model, "float32", image_size)
+    elif format == "onnx" or explain or targets or image_size:
+        raise ValueError(
+            f"A {type(model).__name__} exports only as it is, to a SavedModel. ONNX, explanations "
+            "and `image_size` are for classifiers from `hxzoo.models` or `hxzoo.convert`."
+        )
+    if targets and explain is False:
+        raise ValueError("`targets` are the classes to explain, so they need the explanation.")
+    explain = _explains(model, True if targets else explain)
+    if format == "onnx":
+        from hxzoo.exporting import onnx_model
+
+        onnx_model.write(model, path, explain, targets)
+    else:
+        saved_model.write(model, path, explain, targets)
+    return ["logits", "contributions", "weights"] if explain else ["logits"]
+
+
+def _explains(model: Any, wanted: bool | None) -> bool:
+    if wanted is False or not isinstance(model, Classifier):
+        return False
+    try:
+        check_layers(leaves(model))
+    except ValueError:
+        if wanted:
+            raise
+        return False
+    return True

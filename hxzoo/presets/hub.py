@@ -1,0 +1,73 @@
+"""The Hugging Face hub: addresses, its errors in our words, and downloads into its cache."""
+
+import contextlib
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from hxzoo.presets import files
+from hxzoo.presets.record import ChecksumError, read_verified
+
+SCHEME = "hf://"
+_LOG_IN = "Run `hf auth login`, or set HF_TOKEN, with a token that has the rights for it."
+
+
+def parse(address: str) -> tuple[str, str | None]:
+    """The repository and the revision of "hf://org/name[@revision]"."""
+    match = re.fullmatch(rf"{SCHEME}([\w.-]+/[\w.-]+)(?:@(\w[\w./-]*))?", str(address))
+    if not match or ".." in address:
+        raise ValueError(f"An address must be hf://org/name[@revision]. Received: {address!r}")
+    return match[1], match[2]
+
+
+@contextlib.contextmanager
+def explaining_errors(subject: str) -> Iterator[None]:
+    """Turn the client's errors about `subject` into built-in ones that say what to do."""
+    from huggingface_hub import errors
+
+    try:
+        yield
+    except errors.LocalTokenNotFoundError as error:
+        raise PermissionError(f"The hub needs a token for {subject}. {_LOG_IN}") from error
+    except errors.RevisionNotFoundError as error:
+        raise FileNotFoundError(f"The hub has no such revision: {subject}") from error
+    except errors.LocalEntryNotFoundError as error:
+        raise ConnectionError(f"{subject} is not in the cache, nor in reach: {error}") from error
+    except errors.HTTPError as error:
+        status = error.response.status_code if isinstance(error, errors.HfHubHTTPError) else None
+        if status in (401, 403):
+            raise PermissionError(
+                f"The hub refused {subject} ({status}): the token is missing, wrong or lacks the "
+                f"rights, or there is no such repository. {_LOG_IN}"
+            ) from error
+        if status == 404:
+            raise FileNotFoundError(f"The hub shows no {subject} to this token.") from error
+        raise ConnectionError(f"The exchange about {subject} failed: {error}") from error
+
+
+def download(address: str, token: str | None = None) -> Path:
+    """The verified folder of a preset in the hub's cache. Offline, that of the last download."""
+    from huggingface_hub import HfApi, errors
+
+    repo, revision = parse(address)
+    api = HfApi(token=token, library_name="hxzoo")
+
+    def fetch(revision: str | None, force: bool = False) -> Path:
+        options = {"allow_patterns": list(files.MAX_BYTES), "force_download": force}
+        with explaining_errors(address):
+            folder = Path(api.snapshot_download(repo, revision=revision, **options))  # type: ignore
+        read_verified(folder)
+        return folder
+
+    try:
+        info = api.model_info(repo, revision=revision, files_metadata=True)
+    except (errors.HTTPError, errors.OfflineModeIsEnabled):
+        return fetch(revision)  # from the cache, or with the client's account of what is wrong
+    for file in info.siblings or ():
+        if file.rfilename in files.MAX_BYTES:
+            files.check_size(address, file.rfilename, file.size or 0)
+    try:
+        fetch(info.sha)
+    except ChecksumError:
+        fetch(info.sha, force=True)  # the client would keep a garbled file for good
+    return fetch(revision)  # only a sound copy becomes the one that this name loads offline
