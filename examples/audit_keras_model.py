@@ -19,7 +19,7 @@ CLASSES = ["ring", "cross", "bars"]
 
 
 def draw(count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """Grey pictures (count, 24, 24, 1) in 0–1 of shapes of varied size and place, and their labels."""
+    """Grey shapes (count, 24, 24, 1) in 0–1, of varied size and place, and their labels."""
     labels = rng.integers(len(CLASSES), size=count)
     y, x = np.mgrid[-12:12, -12:12][:, None] + rng.uniform(-2, 2, (2, count, 1, 1))
     size = rng.uniform(4, 7, (count, 1, 1))
@@ -34,7 +34,7 @@ def draw(count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     return images[..., None].astype("float32"), labels
 
 
-def main(output: Path) -> None:
+def main(output: Path) -> SurrogateTree:
     keras.utils.set_random_seed(0)
     rng = np.random.default_rng(0)
     (images, labels), (held_out, _) = draw(1024, rng), draw(256, rng)
@@ -60,6 +60,14 @@ def main(output: Path) -> None:
     tree.plot_class("cross").savefig(output / "cross.png")  # The mark is one of its parts.
     tree.explain(held_out[:1]).save(output / "image.png")
     print(f"Wrote {output}")
+
+    # A picture shows what goes with a symbol. An edit shows whether the model relies on it.
+    marked = held_out.copy()
+    marked[:, 1:4, 1:4] = 1
+    for name, batch in (("as they are", held_out), ("all marked", marked)):
+        crosses = np.mean(tree.predict(batch).argmax(axis=1) == CLASSES.index("cross"))
+        print(f"Called a cross, {name}: {crosses:.0%}")
+    return tree
 
 
 if __name__ == "__main__":

@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "-p",
         "--preset",
         default=DEFAULT_PRESET,
-        help="the teacher, or a tree: a name, a folder, hf://org/name or a .keras file (%(default)s)",
+        help="a teacher or a tree: a name, folder, hf://org/name or .keras file (%(default)s)",
     )
     parser.add_argument("-o", "--output", type=Path, default=Path("tree"), help="a folder (tree)")
     parser.add_argument("--explain", nargs="+", type=Path, default=[], help="files and folders")

@@ -21,7 +21,7 @@ from hxzoo.trees.cache import Cache, image_batches
 from hxzoo.trees.knowledge import Knowledge
 
 MIN_SEEDS = 5
-_SAMPLE, _NOISY_IMAGES, _REWIRINGS = 128, 16, 20
+_SAMPLE, _NOISY_IMAGES, _REWIRINGS, _RANDOM_TEACHERS = 128, 16, 20, 4
 
 
 class Check(NamedTuple):
@@ -206,7 +206,7 @@ def _top_pictures(tree: SurrogateTree, images: Any) -> np.ndarray:
 
 
 def check_noise(tree: SurrogateTree, images: np.ndarray, copies: int, seed: int) -> Check:
-    """7. Under each noise, the top symbols' pictures have a ratio below 1. A constant's have not."""
+    """7. Under each noise, the top symbols' pictures have a ratio below 1; a constant has not."""
     if tree.decoder is None:
         return Check("noise", None, {})
     last: list[Any] = [None, None]
@@ -219,7 +219,7 @@ def check_noise(tree: SurrogateTree, images: np.ndarray, copies: int, seed: int)
 
     span = float(images.min()), float(images.max())
     measure = functools.partial(noise_robustness, images=images, value_range=span, seed=seed)
-    figures = {}
+    figures: dict[str, float] = {}
     for kind in NOISES:
         result = measure(
             lambda batch: _top_pictures(tree, read(batch)),
@@ -255,9 +255,11 @@ def check_pictures(
     if tree.decoder is None:
         return Check("pictures", None, {})
     real = unit_maps(_top_pictures(tree, images))
-    with _scrambled(tree.teacher, rng):
-        random = unit_maps(_top_pictures(tree, images))
-    real, random = unit_maps(np.stack([real - real.mean(axis=0), random - real.mean(axis=0)]))
+    centre, correlations = real.mean(axis=0), []
+    for _ in range(_RANDOM_TEACHERS):
+        with _scrambled(tree.teacher, rng):
+            random = unit_maps(_top_pictures(tree, images))
+        correlations.append(np.dot(*unit_maps(np.stack([real, random]) - centre)))
 
     originals = to_numpy(tree.decoder.to_unit_range(data.thumbnails))
     classes, baseline = data.logits.argmax(axis=1), 0.0
@@ -269,7 +271,7 @@ def check_pictures(
         baseline += np.sum((own - others) ** 2)
     error = np.sum((tree.decode(tree.symbols(data)[0]) - originals) ** 2)
     figures = {
-        "random_teacher_correlation": float(real @ random),
+        "random_teacher_correlation": float(np.mean(correlations)),
         "error_over_class_mean": float(error / (baseline + epsilon.DIVISOR)),
     }
     passed = figures["random_teacher_correlation"] < 0.5 and figures["error_over_class_mean"] < 1

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
+from hxzoo.ops import epsilon
 from hxzoo.report.explanations import heat
 
 _LEVEL_COLOURS = ("#d1495b", "#2a6fbb", "#2e9467", "#8e5bb5", "#c9820a")
-_NODE, _COLUMN, _ROW = 0.92, 1.04, 1.62  # inches
+_NODE, _LABEL, _COLUMN, _ROW = 0.92, 0.3, 1.04, 1.62  # inches
 _SIDE = 128
 
 
@@ -33,16 +34,44 @@ def _stretch(image: np.ndarray) -> np.ndarray:
     return image if image.shape[-1] == 3 else image.mean(axis=-1, keepdims=True).repeat(3, axis=-1)
 
 
-def _on_image(values: np.ndarray, grey: np.ndarray, level: int, faintest: float) -> np.ndarray:
-    """A pixel map (H, W) in red and blue, or a picture (h, w, C) as ink, over a faint image."""
+def _overlays(maps: Mapping[Any, np.ndarray], image: np.ndarray) -> dict[Any, np.ndarray]:
+    """Each symbol's map over a faint copy of the RGB image.
+
+    A pixel map is red for and blue against. A picture is coloured ink if the image is a drawing
+    on black; otherwise it reveals the image, as far as it is the one that paints each pixel.
+    """
     from matplotlib.colors import to_rgb
 
-    if values.ndim == 2:
-        return heat(values) / 255 * (0.72 + 0.28 * grey)[..., None]
-    ink = _zoom(values.mean(axis=-1), grey.shape).clip(0)
-    ink = (ink / (max(ink.max(), faintest) or 1))[..., None]
-    paper = (1 - 0.2 * grey)[..., None]
-    return np.clip(paper + ink * (np.array(to_rgb(_colour(level))) - paper), 0, 1)
+    if next(iter(maps.values())).ndim == 2:
+        faint = 0.72 + 0.28 * image.mean(axis=-1, keepdims=True)
+        return {symbol: heat(values) / 255 * faint for symbol, values in maps.items()}
+    is_drawing = np.median(image) < 0.05
+    image = _zoom(image, (_SIDE, _SIDE, 3)).clip(0, 1)
+    grey = image.mean(axis=-1, keepdims=True)
+    inks = {s: _zoom(m.mean(axis=-1), (_SIDE, _SIDE)).clip(0)[..., None] for s, m in maps.items()}
+    top = max(level for level, _ in inks)
+    whole = np.sum([ink for (level, _), ink in inks.items() if level == top], axis=0)
+    overlays = {}
+    for symbol, ink in inks.items():
+        if is_drawing:  # The floor keeps blank parts blank.
+            paper, paint = 1 - 0.2 * grey, np.array(to_rgb(_colour(symbol[0])))
+            share = ink / (max(ink.max(), 0.4 * whole.max()) or 1)
+        else:
+            paper, paint, share = 0.88 + 0.12 * grey, image, ink / (whole + epsilon.DIVISOR)
+            share /= share.max() or 1
+        overlays[symbol] = np.clip(paper + share * (paint - paper), 0, 1)
+    return overlays
+
+
+def _edge(low: np.ndarray, high: np.ndarray, share: float, dashed: bool) -> Any:
+    from matplotlib.patches import PathPatch
+    from matplotlib.path import Path
+
+    middle = (low[1] + high[1]) / 2
+    corners = np.array([low, (low[0], middle), (high[0], middle), high])
+    curve = Path(corners, [Path.MOVETO, Path.CURVE4, Path.CURVE4, Path.CURVE4])
+    style = "--" if dashed else "-"
+    return PathPatch(curve, fill=False, color="0.5", linewidth=0.6 + 3.5 * share, linestyle=style)
 
 
 def plot_tree(
@@ -62,19 +91,13 @@ def plot_tree(
         linked: the top symbols that support the root. The others get a dashed edge.
     """
     from matplotlib.figure import Figure
-    from matplotlib.patches import PathPatch
-    from matplotlib.path import Path
 
-    levels, columns = chains.shape[1], max(len(chains), 4)
+    levels, columns = chains.shape[1], max(len(chains), 5)
     size = np.array([columns * _COLUMN + 0.2, levels * _ROW + _NODE + 0.45])
-    figure = Figure(size, dpi=150)
+    figure = Figure((size[0], size[1]), dpi=150)
     canvas = figure.add_axes((0, 0, 1, 1), xlim=(0, size[0]), ylim=(0, size[1]))
     canvas.set_axis_off()
     image = _stretch(image)
-    grey = image.mean(axis=-1)
-    if next(iter(maps.values())).ndim == 3:
-        grey = _zoom(grey, (_SIDE, _SIDE)).clip(0, 1)
-    faintest = 0.4 * max(values.max() for values in maps.values())  # Blank parts stay blank.
 
     def place(level: int, under: np.ndarray) -> np.ndarray:
         column = np.flatnonzero(under).mean() - (len(chains) - 1) / 2
@@ -88,34 +111,24 @@ def plot_tree(
     root = place(levels, np.ones(len(chains)))
     draw(root, image, "0.2")
     canvas.text(root[0] + 0.6 * _NODE, root[1], title, va="center", fontsize=9, parse_math=False)
-    for (level, number), values in maps.items():
+    up = np.array([0, 1])
+    for (level, number), overlay in _overlays(maps, image).items():
         under = chains[:, level] == number
         centre = place(level, under)
-        draw(centre, _on_image(values, grey, level, faintest), _colour(level))
-        canvas.text(
-            *centre - (0, _NODE / 2 + 0.15), _label(level, number), ha="center", va="center"
-        )
-        is_top = level == levels - 1
-        above = (
-            root
-            if is_top
-            else place(level + 1, chains[:, level + 1] == chains[under][0, level + 1])
-        )
-        low, high = centre + (0, _NODE / 2), above - (0, _NODE / 2 + (0 if is_top else 0.29))  # noqa: RUF005
-        middle = (low[1] + high[1]) / 2
-        curve = Path(
-            [low, (low[0], middle), (high[0], middle), high], [Path.MOVETO, *[Path.CURVE4] * 3]
-        )
-        width = 0.6 + 3.5 * counts[under].sum() / counts.sum()
-        style = "--" if is_top and number not in linked else "-"
-        canvas.add_patch(
-            PathPatch(curve, fill=False, color="0.5", linewidth=width, linestyle=style)
-        )
+        draw(centre, overlay, _colour(level))
+        below = centre - up * (_NODE / 2 + _LABEL / 2)
+        canvas.text(below[0], below[1], _label(level, number), ha="center", va="center")
+        is_top, end = level == levels - 1, root
+        if not is_top:
+            parents = chains[:, level + 1]
+            end = place(level + 1, parents == parents[under][0]) - up * _LABEL
+        share, dashed = counts[under].sum() / counts.sum(), is_top and number not in linked
+        canvas.add_patch(_edge(centre + up * _NODE / 2, end - up * _NODE / 2, share, dashed))
     return figure
 
 
 def _flatten(points: Sequence[np.ndarray], chains: np.ndarray) -> list[np.ndarray]:
-    """Complex places that keep each symbol's radius. Above two dimensions, angles follow the tree."""
+    """Complex places at the true radii. Above two dimensions, angles follow the tree."""
     if points[0].shape[1] == 2:
         return [level @ np.array([1, 1j]) for level in points]
     turns = np.arange(len(chains)) + np.cumsum(np.diff(chains[:, -1], prepend=-1) != 0) * 2

@@ -15,7 +15,7 @@ from hxzoo.trees.teacher import to_logits
 
 
 class Cache(NamedTuple):
-    """What the teacher made of n images. It can stand for them in all but `predict` and `explain`."""
+    """What the teacher made of n images. `fit`, `evaluate` and `symbols` take it for them."""
 
     features: np.ndarray
     """(n, cells², channels)"""
@@ -46,7 +46,7 @@ def image_batches(
     count = 0
     for batch in _batches(images, image_size):
         batch = to_numpy(batch[0] if isinstance(batch, tuple) else batch)
-        if batch.ndim not in (3, 4):
+        if batch.ndim not in (3, 4) or (batch.ndim == 3 and batch.shape[-1] in (1, 3)):
             raise ValueError(
                 "Images must have shape (batch, height, width[, channels]). For one picture, pass "
                 f"image[None]. Received: shape={batch.shape}"
@@ -67,13 +67,22 @@ def _batches(images: Any, image_size: Size | None) -> Any:
         return images.for_inference(image_size).images("Reading")
     if isinstance(images, list) or hasattr(images, "shape"):
         return [images]
+    if is_endless(images):
+        raise ValueError("This dataset has no end. Take a part of it, or give `steps_per_epoch`.")
     if isinstance(images, keras.utils.PyDataset):
         return map(images.__getitem__, range(images.num_batches))
     if not hasattr(images, "__iter__"):
         raise TypeError(
-            f"Images must be an array, files, a folder or a dataset of batches. Received: {images!r}"
+            f"Images must be an array, files, a folder or a dataset. Received: {images!r}"
         )
     return (tuple(batch) if isinstance(batch, list) else batch for batch in images)
+
+
+def is_endless(dataset: Any) -> bool:
+    """Whether a Keras or TensorFlow dataset says that it repeats for ever."""
+    if isinstance(dataset, keras.utils.PyDataset):
+        return dataset.num_batches is None
+    return hasattr(dataset, "cardinality") and int(dataset.cardinality()) == -1
 
 
 def join(parts: Sequence[dict[str, np.ndarray]]) -> Cache:

@@ -1,6 +1,8 @@
 """Training a tree on its teacher's answers."""
 
+import itertools
 import math
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,8 +11,10 @@ import numpy as np
 from keras import ops
 
 from hxzoo.arguments import whole
-from hxzoo.backend.hooks import to_numpy
+from hxzoo.data.images import check_range
 from hxzoo.layers.vector_quantizer import straight_through
+from hxzoo.models import Classifier
+from hxzoo.models.frozen import Frozen, in_passes
 from hxzoo.ops import epsilon
 from hxzoo.optimizers import Bop, Router
 from hxzoo.trees import cache, start
@@ -33,7 +37,7 @@ LEAF_TEMPERATURE = 0.05
 
 LEARNING_RATE, BOP_RATE, BOP_THRESHOLD = 1e-3, 1e-2, 1e-4
 MIN_STEPS_PER_EPOCH = 50
-_ROWS_A_PASS, _START_IMAGES = 1024, 2048
+ROWS_A_PASS, _START_IMAGES = 256, 2048
 
 
 class Distiller(TreeNetwork):
@@ -46,9 +50,13 @@ class Distiller(TreeNetwork):
         """Run the teacher once on each image. Trees of one teacher can share the result."""
         if isinstance(images, Cache):
             return images
-        return cache.join(
-            [self._read_batch(b) for b in cache.image_batches(images, self.image_size)]
-        )
+        return cache.join([self._read_batch(batch) for batch in self._batches(images)])
+
+    def _batches(self, images: Any, batch_size: int | None = None) -> Iterator[np.ndarray]:
+        for batch in cache.image_batches(images, self.image_size, batch_size):
+            if isinstance(self.teacher, Classifier):
+                check_range(batch)
+            yield batch
 
     def _read_batch(self, images: np.ndarray) -> dict[str, np.ndarray]:
         if not self.built:
@@ -83,6 +91,8 @@ class Distiller(TreeNetwork):
                     f"A tree follows its teacher on every image: it takes no `{name}`."
                 )
         whole("batch_size", batch_size)
+        if steps_per_epoch and (isinstance(x, Iterator) or cache.is_endless(x)):
+            x = itertools.islice(x, steps_per_epoch * max(epochs, 1))
         data, rng = self.read(x), np.random.default_rng(np.random.randint(2**31))
         if validation_split and validation_data is None:
             data, validation_data = data.hold_out(validation_split, rng)
@@ -105,15 +115,14 @@ class Distiller(TreeNetwork):
     def evaluate(self, x: Any, y: Any = None, batch_size: int | None = None, **kwargs: Any) -> Any:
         """The losses, and the "agreement" with the teacher. Labels are ignored."""
         if not isinstance(x, Batches):
-            x = Batches(self.read(x), batch_size or _ROWS_A_PASS)
+            x = Batches(self.read(x), batch_size or ROWS_A_PASS)
         if not self.compiled:
             self._compile_default(1)
         return super().evaluate(x, **kwargs)
 
-    def predict(self, x: Any, batch_size: int | None = None, *args: Any, **kwargs: Any) -> Any:
-        """The logits (B, classes) of an array, files, a folder or a dataset."""
-        batches = cache.image_batches(x, self.image_size, batch_size)
-        return np.concatenate([self.predict_on_batch(batch) for batch in batches])
+    def predict(self, x: Any, batch_size: int | None = None, verbose: Any = 0) -> np.ndarray:
+        """Logits (B, classes) of an array, files, a folder or a dataset. `verbose` is unused."""
+        return np.concatenate([self.predict_on_batch(b) for b in self._batches(x, batch_size)])
 
     def compile(self, optimizer: Any = "adam", **kwargs: Any) -> None:
         """Optional: choose the optimizer of the real weights, or a `Router` to choose Bop too."""
@@ -124,7 +133,9 @@ class Distiller(TreeNetwork):
         super().compile(optimizer, **kwargs)
         names = [name for name in LOSS_WEIGHTS if self.has_decoder or name != "reconstruction"]
         # Out of sight of Keras's tracking, so that presets hold no metrics.
-        vars(self)["_trackers"] = tuple(keras.metrics.Mean(name) for name in ("agreement", *names))
+        self.__dict__["_trackers"] = tuple(
+            keras.metrics.Mean(name) for name in ("agreement", *names)
+        )
         self._default_optimizer = False
 
     def _compile_default(self, steps: int) -> None:
@@ -194,6 +205,12 @@ class Distiller(TreeNetwork):
 
     def _start(self, data: Cache, rng: np.random.Generator) -> None:
         sample = data.take(rng.permutation(len(data.logits))[:_START_IMAGES])
+        if len(np.unique(sample.logits.argmax(axis=1))) == 1:
+            warnings.warn(
+                "The teacher gives one class for every image, so the tree will too. Check that "
+                "the images are in the range that it takes.",
+                stacklevel=3,
+            )
         first = start.start(sample, self.codebook_sizes, self.grid, self.context, rng)
         self.modulation.start(first.rms, first.projection, first.window, first.lift)
         self.quantizer.codebook.assign(first.codes)
@@ -205,9 +222,10 @@ class Distiller(TreeNetwork):
 
     def _distances(self, data: Cache) -> Iterator[np.ndarray]:
         """From every token to every leaf, (rows, tokens, leaves), some rows at a time."""
-        for first in range(0, len(data.features), _ROWS_A_PASS):
-            tokens = self.modulation(data.features[first : first + _ROWS_A_PASS])
-            yield to_numpy(self.quantizer.distances(tokens))
+        run = Frozen.of(self).compile(
+            "distances", lambda features: self.quantizer.distances(self.modulation(features))
+        )
+        return (distances for _, [distances] in in_passes(run, ROWS_A_PASS, data.features))
 
     def _leaves(self, data: Cache) -> np.ndarray:
         return np.concatenate([distances.argmin(axis=-1) for distances in self._distances(data)])

@@ -99,7 +99,7 @@ class TreeExplanation:
         }
 
     def plot(self, row: int = 0, leaves: int = figures.MAX_LEAVES) -> Any:
-        """A matplotlib figure of one image's tree, with pixel maps or else pictures on its nodes."""
+        """A matplotlib figure of one image's tree, with pixel maps or pictures on its nodes."""
         exact = self.contributions is not None
         answer, teacher = (
             self.class_names[classes[row]]
@@ -118,7 +118,7 @@ class TreeExplanation:
 
 
 def confidences(distances: np.ndarray, knowledge: Knowledge) -> tuple[np.ndarray, np.ndarray]:
-    """From distances (B, T, leaves), the chances (B, T) of a token's leaf, and of its top symbol."""
+    """Distances (B, T, leaves) -> the chances (B, T) of a token's leaf and of its top symbol."""
     chances = softmax(-distances / LENGTH_SCALE, axis=-1)
     tops = knowledge.ascend(np.arange(distances.shape[-1]))[-1]
     alike = tops == tops[distances.argmin(axis=-1)][..., None]
@@ -149,5 +149,5 @@ def pixel_maps(tree: TreeNetwork, images: np.ndarray) -> Explanation | None:
     # In a closure, out of sight of Keras's tracking and saving; kept, so that it compiles once.
     if "_matches" not in vars(tree):
         model = _Matches(tree)
-        vars(tree)["_matches"] = lambda: model
+        tree.__dict__["_matches"] = lambda: model
     return explain(tree._matches(), images, "all")

@@ -44,11 +44,11 @@ class Wiring(NamedTuple):
 class Hierarchy(keras.Layer):
     """Places each level as a function of the level below, and picks each symbol's parent.
 
-        u⁰ = spread(codes · A⁰);    uⁱ = spread(mean of uⁱ⁻¹ · Aⁱ over the edges Wⁱ);    ζⁱ = exp₀ uⁱ
+        u⁰ = spread(codes · A⁰);  uⁱ = spread(mean of uⁱ⁻¹ · Aⁱ over the edges Wⁱ);  ζⁱ = exp₀ uⁱ
         parent(j) = argmin over {k: Wⁱ[j, k] = 1} of distance(queryⁱ(ζⁱ⁻¹ⱼ), ζⁱₖ)
 
     u · A is a hyperbolic linear layer seen from the tangent space, where the mean is taken.
-    `spread` centres a level and sets its root-mean-square radius, which falls with each level.
+    `spread` centres a level and draws it most of the way to a radius that falls with each level.
     Bop trains `candidates`, the Wⁱ. Training records the choices in `parents`, and inference reads
     only those integers.
     """
@@ -84,8 +84,15 @@ class Hierarchy(keras.Layer):
         self.built = True
 
     def start(self, codes: np.ndarray, parents: Sequence[np.ndarray]) -> None:
-        """Begin with one edge a symbol, and the leaves on their codes' principal axes."""
-        self.kernels[0].assign(principal_axes(codes - codes.mean(0), self.kernels[0].shape[1]))
+        """Begin with one edge a symbol, and the leaves near a circle, in the order of the tree.
+
+        Further dimensions start as the codes' principal axes.
+        """
+        chains = list(itertools.accumulate(parents, lambda below, above: above[below]))
+        angles = 2 * np.pi * np.argsort(np.lexsort(chains)) / len(codes)
+        circle = np.linalg.lstsq(codes, np.stack([np.cos(angles), np.sin(angles)], 1), 0.01)[0]
+        axes = principal_axes(codes - codes.mean(axis=0), self.kernels[0].shape[1] - 2)
+        self.kernels[0].assign(np.hstack([circle, axes]))
         for i, (query, parent) in enumerate(zip(self.queries, parents, strict=True)):
             query.kernel.assign(np.eye(query.units))
             self.kernels[i + 1].assign(np.eye(query.units))
@@ -145,7 +152,8 @@ class Hierarchy(keras.Layer):
                 links = ops.stop_gradient(edges[i - 1])
                 u = ops.transpose(links / ops.maximum(ops.sum(links, axis=0), 1)) @ u
             u = u - ops.mean(u, axis=0)
-            levels.append(u * (reach * (1 - i / len(self.sizes)) / root(ops.mean(dot(u, u)))))
+            length = root(0.8 * dot(u, u) + 0.2 * ops.mean(dot(u, u)))
+            levels.append(u * (reach * (1 - i / len(self.sizes)) / length))
         return levels[1:]
 
 

@@ -140,7 +140,7 @@ class Knowledge:
         return self._subtree(self.class_counts.sum(axis=0), range(len(self.class_names)))
 
     def class_tree(self, target: int | str) -> Subtree:
-        """The top symbols that a class uses, and those of their descendants that its images take."""
+        """The top symbols that a class uses, and the descendants that its images take."""
         number = self.class_number(target)
         tops = self.ascend(np.arange(len(self.edges[0])))[-1]
         counts = self.class_counts[number] * np.isin(tops, self._expected(number))
@@ -150,7 +150,7 @@ class Knowledge:
         return self._subtree(counts, [number])
 
     def image_tree(self, leaves: np.ndarray) -> Subtree:
-        """The chains of one image's leaves (tokens,). Those that dissent have no link to its class."""
+        """The chains of one image's leaves (tokens,). Dissenters have no link to its class."""
         number = int(self.predict(leaves[None])[0])
         counts = np.bincount(leaves, minlength=len(self.edges[0]))
         return self._subtree(counts, [number], self.ascend(leaves)[-1])

@@ -116,7 +116,7 @@ class TreeNetwork(keras.Model):
     @property
     def image_size(self) -> tuple[int, int] | None:
         """The size at which the teacher sees pictures, or None if it does not say."""
-        declared = self.reader.layout.image_shape[:2] if self.built else (None, None)
+        declared: Any = self.reader.layout.image_shape[:2] if self.built else (None, None)
         return getattr(self.teacher, "image_size", None) if None in declared else declared
 
     # The teacher stays frozen here, with no change to its own `trainable` flags.
@@ -193,5 +193,6 @@ def _check_top(sizes: Sequence[int], classes: int) -> None:
     if sizes[-1] < classes.bit_length():
         raise ValueError(
             f"A class is a set of top symbols, so {classes} classes need a last size of at least "
-            f"⌊log₂ {classes}⌋ + 1 = {classes.bit_length()}. Received: codebook_sizes={tuple(sizes)}"
+            f"⌊log₂ {classes}⌋ + 1 = {classes.bit_length()}. "
+            f"Received: codebook_sizes={tuple(sizes)}"
         )

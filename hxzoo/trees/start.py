@@ -236,7 +236,7 @@ def _grow(
             chosen = members[_stratified(groups[members], quota, rng)]
             chosen = chosen[np.argsort(groups[chosen], kind="stable")]
             found, nearest = _k_means(points[members], points[chosen])
-            owners[members] = sum(map(len, centres)) + nearest
+            owners[members] = quotas[:top].sum() + nearest
             centres.append(found)
             seeds.append(chosen)
         points, groups = np.concatenate(centres), groups[np.concatenate(seeds)]

@@ -6,13 +6,16 @@ from typing import Any
 
 import keras
 import numpy as np
+from keras import ops
 
 import hxzoo
 from hxzoo.backend.hooks import to_numpy
-from hxzoo.trees import cache, figures
-from hxzoo.trees.distiller import Distiller
+from hxzoo.models.frozen import Frozen, in_passes
+from hxzoo.trees import figures
+from hxzoo.trees.distiller import ROWS_A_PASS, Distiller
 from hxzoo.trees.explanation import TreeExplanation, confidences, pixel_maps
 from hxzoo.trees.knowledge import Knowledge, Symbol
+from hxzoo.typing import Tensor
 
 
 @keras.saving.register_keras_serializable(package="hxzoo")
@@ -47,7 +50,10 @@ class SurrogateTree(Distiller):
     def edges(self) -> list[np.ndarray]:
         """For each pair of levels, {0, 1} (children, parents)."""
         self._require_fit()
-        return [to_numpy(route).astype("int8") for route in self.hierarchy.recorded_routes()]
+        return [
+            np.eye(size, dtype=int)[parents.numpy()]
+            for parents, size in zip(self.hierarchy.parents, self.codebook_sizes[1:], strict=True)
+        ]
 
     @property
     def knowledge(self) -> Knowledge:
@@ -66,14 +72,19 @@ class SurrogateTree(Distiller):
         return 1 - np.concatenate(list(parts)).mean(axis=1)
 
     def decode(self, leaves: np.ndarray, shares: np.ndarray | float = 1.0) -> np.ndarray:
-        """Pictures (..., 32, 32, C) in 0–1, from leaves (..., tokens), each painted at its share."""
+        """Pictures (..., 32, 32, C) in 0–1, of leaves (..., tokens), each painted at its share."""
         self._require_fit()
         if self.decoder is None:
             raise ValueError("This tree has no pictures: it was made with decoder=False.")
-        codes = to_numpy(self.quantizer.codes())[leaves] * np.asarray(shares, "float32")[..., None]
-        flat = codes.reshape(-1, *codes.shape[-2:])
-        parts = [to_numpy(self.decoder(flat[i : i + 512])) for i in range(0, len(flat), 512)]
-        return np.concatenate(parts).reshape(*codes.shape[:-2], *parts[0].shape[1:])
+        leaves, shares = np.broadcast_arrays(leaves, np.asarray(shares, "float32"))
+        rows = (array.reshape(-1, leaves.shape[-1]) for array in (leaves.astype("int32"), shares))
+        run = Frozen.of(self).compile("decode", self._paint)
+        pictures = np.concatenate([part for _, [part] in in_passes(run, ROWS_A_PASS, *rows)])
+        return pictures.reshape(*leaves.shape[:-1], *pictures.shape[1:])
+
+    def _paint(self, leaves: Tensor, shares: Tensor) -> Tensor:
+        assert self.decoder is not None
+        return self.decoder(ops.take(self.quantizer.codes(), leaves, axis=0) * shares[..., None])
 
     def explain(self, images: Any, pixels: bool = True) -> TreeExplanation:
         """Image trees, rules, uncertainty and the symbols' pictures.
@@ -84,13 +95,14 @@ class SurrogateTree(Distiller):
                 take one backward pass for each token.
         """
         knowledge = self.knowledge
-        images = np.concatenate(list(cache.image_batches(images, self.image_size)))
+        images = np.concatenate(list(self._batches(images)))
         data = self.read(images)
         distances = np.concatenate(list(self._distances(data)))
         leaves = distances.argmin(axis=-1)
         confidence, steadiness = confidences(distances, knowledge)
-        for chances, symbols in zip(self._chances(), knowledge.ascend(leaves), strict=False):
-            confidence *= chances[symbols]
+        symbols = knowledge.ascend(leaves)
+        for level, chances in enumerate(self._geometry()[1:]):
+            confidence *= chances[symbols[level], symbols[level + 1]]
         seen = to_numpy(self.reader.conform(images))
         maps = pixel_maps(self, seen) if pixels else None
         alone = np.eye(leaves.shape[1])
@@ -99,7 +111,7 @@ class SurrogateTree(Distiller):
             class_names=knowledge.class_names,
             predictions=knowledge.predict(leaves),
             teacher_predictions=data.logits.argmax(axis=1),
-            symbols=knowledge.ascend(leaves),
+            symbols=symbols,
             trees=[knowledge.image_tree(row) for row in leaves],
             matches=1 - distances.min(axis=-1) / 2,
             confidence=confidence,
@@ -109,10 +121,15 @@ class SurrogateTree(Distiller):
             contributions=None if maps is None else maps.contributions,
         )
 
-    def _chances(self) -> list[np.ndarray]:
-        """For each level but the top, how sure each symbol is of its parent."""
-        chances = self.hierarchy.wire(self.quantizer.codes()).chances
-        return [(to_numpy(c) * e).sum(axis=1) for c, e in zip(chances, self.edges, strict=True)]
+    def _geometry(self) -> list[np.ndarray]:
+        """Every symbol's place, then each level's chances of its allowed parents."""
+
+        def run() -> list[Tensor]:
+            points, chances, *_ = self.hierarchy.wire(self.quantizer.codes())
+            flat = self.geometry == "euclidean"
+            return [points if flat else self.hierarchy.space.to_ball(points), *chances]
+
+        return [to_numpy(result) for result in Frozen.of(self).compile("geometry", run)()]
 
     def symbol_pictures(self, target: int | str | None = None) -> Mapping[Symbol, np.ndarray]:
         """What each symbol paints in the mean training image, or in that of one class."""
@@ -125,12 +142,9 @@ class SurrogateTree(Distiller):
         return {s: pictures[subtree.chains[:, s.level] == s.number].sum(0) for s in subtree.symbols}
 
     def embeddings(self) -> list[np.ndarray]:
-        """The symbols' places, (Mᵢ, dim) a level: in the Poincaré ball, unless the space is flat."""
+        """The symbols' places, (Mᵢ, dim) a level: in the Poincaré ball, or in flat space."""
         self._require_fit()
-        points = self.hierarchy.wire(self.quantizer.codes()).points
-        if self.geometry != "euclidean":
-            points = self.hierarchy.space.to_ball(points)
-        return np.split(to_numpy(points), np.cumsum(self.hierarchy.sizes)[:-1])
+        return np.split(self._geometry()[0], np.cumsum(self.codebook_sizes)[:-1])
 
     def plot_class(self, target: int | str, leaves: int = figures.MAX_LEAVES) -> Any:
         """A matplotlib figure of a class tree's most frequent `leaves`, with their pictures."""

@@ -130,20 +130,16 @@ def declared_shape(teacher: keras.Model) -> Shape | None:
 
 
 def inspect(teacher: keras.Model, image_shape: Shape, names: Sequence[str] | None) -> Layout:
-    """Trace the teacher symbolically, and choose its feature maps unless `names` does.
-
-    The choice is the last map larger than 1×1. Where that is a map of class scores, as in B-cos
-    networks, the last wider map joins it.
-    """
-    maps: dict[str, Shape] = {}
+    """Trace the teacher symbolically, and choose its feature maps unless `names` does."""
+    seen: dict[str, Shape] = {}  # What each layer offers, in the order in which they run.
     kernels: list[str] = []
 
     def note(layer: keras.Layer, found: Tensor) -> None:
         if any(len(weight.shape) > 1 for weight in layer.weights):
             kernels.append(layer.name)
         if kernels:  # Before the first kernel, a map is still the image.
-            maps.pop(layer.name, None)
-            maps[layer.name] = tuple(found.shape[1:])
+            seen.pop(layer.name, None)
+            seen[layer.name] = tuple(found.shape[1:])
 
     class Trace(keras.Layer):
         def call(self, images: Tensor) -> Tensor:
@@ -161,24 +157,38 @@ def inspect(teacher: keras.Model, image_shape: Shape, names: Sequence[str] | Non
             f"Received: outputs of shape {[tuple(output.shape) for output in outputs]}"
         )
     num_classes = max(outputs[0].shape[-1], 2)
+    maps = [name for name, shape in seen.items() if shape[:2] != (1, 1)]
     if not maps:
         raise ValueError(
             "The teacher has no feature map: none of its layers makes a tensor of shape (batch, "
             f"height, width, channels). Received: layers {[x.name for x in teacher.layers]}"
         )
     if names is None:
-        names = [list(maps)[-1]]
-        if maps[names[0]][-1] <= num_classes:
-            names += [name for name in maps if maps[name][-1] > num_classes][-1:]
-    if not names or not set(names) <= set(maps):
+        names = _choose(seen, maps, kernels, num_classes)
+    if not set(names) <= set(seen) or not set(names) & set(maps):
         raise ValueError(
-            "`feature_layer` must name layers of the teacher that have a feature map; the last "
-            f"ones are {list(maps)[-8:]}. Received: feature_layer={list(names)}"
+            "`feature_layer` must name a layer of the teacher that has a feature map; the last "
+            f"ones are {maps[-8:]}. Received: feature_layer={list(names)}"
         )
-    channels = sum(maps[name][-1] for name in names)
+    channels = sum(seen[name][-1] for name in names)
     affordable = max(MIN_CELLS, min(MAX_CELLS, int((FEATURE_BUDGET / channels) ** 0.5)))
-    cells = min(affordable, max(max(maps[name][:2]) for name in names))
+    cells = min(affordable, max(max(seen[name][:2]) for name in names))
     return Layout(tuple(image_shape), tuple(names), cells, channels, num_classes)
+
+
+def _choose(
+    seen: dict[str, Shape], maps: list[str], kernels: list[str], num_classes: int
+) -> list[str]:
+    """The last map larger than 1×1, and what else it takes to make the logits linear.
+
+    If that map holds class scores, as in B-cos networks, the last wider map joins it. If hidden
+    layers follow it, the input of the output layer joins it.
+    """
+    names, order = [maps[-1]], list(seen)
+    if seen[maps[-1]][-1] <= num_classes:
+        names += [name for name in maps if seen[name][-1] > num_classes][-1:]
+    head = [name for name in order[order.index(maps[-1]) + 1 :] if name in kernels]
+    return names + head[1:][-1:]
 
 
 @contextlib.contextmanager
@@ -187,20 +197,21 @@ def _tapped(
 ) -> Iterator[None]:
     """Report each layer's feature map as it runs: its output, or failing that its input.
 
-    Unlike cutting a functional graph, this reaches into nested and subclassed models.
+    An input vector counts as a 1×1 map. Unlike cutting a functional graph, this reaches into nested
+    and subclassed models.
     """
 
-    def is_map(x: Any) -> bool:
-        shape = tuple(getattr(x, "shape", ()))
-        return len(shape) == 4 and shape[1:3] != (1, 1)
+    def shape_of(x: Any) -> Shape:
+        return tuple(getattr(x, "shape", ()))
 
     def tap(layer: keras.Layer, call: Callable[..., Tensor]) -> Callable[..., Tensor]:
         def tapped_call(*args: Any, **kwargs: Any) -> Tensor:
             outputs = call(*args, **kwargs)
-            if is_map(outputs):
+            rank = len(shape_of(args[0])) if args and not isinstance(layer, keras.Model) else 0
+            if len(shape_of(outputs)) == 4 and shape_of(outputs)[1:3] != (1, 1):
                 report(layer, outputs)
-            elif args and is_map(args[0]) and not isinstance(layer, keras.Model):
-                report(layer, args[0])
+            elif rank in (2, 4):
+                report(layer, args[0] if rank == 4 else args[0][:, None, None])
             return outputs
 
         return tapped_call

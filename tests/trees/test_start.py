@@ -1,0 +1,44 @@
+import numpy as np
+import pytest
+
+from hxzoo.trees import start
+from hxzoo.trees.cache import Cache
+
+
+@pytest.mark.parametrize("classes", [2, 3, 10, 11, 100, 1000])
+def test_default_sizes_give_each_class_its_own_small_set(classes):
+    sizes = start.default_sizes(classes)
+    sets = start.class_sets(classes, sizes[-1])
+    assert len(set(sets)) == classes
+    assert max(map(len, sets)) <= 2
+    assert set().union(*sets) == set(range(sizes[-1]))
+    assert (sizes == (128, 32, 4)) == (classes <= 10)
+
+
+@pytest.mark.parametrize(
+    ("count", "classes", "cells", "sizes"),
+    [
+        (300, 10, 4, (128, 32, 4)),
+        (200, 2, 7, (8, 2)),
+        (300, 7, 2, (64, 32, 16, 3)),
+        (3, 5, 3, (128, 32, 4)),
+    ],
+)
+def test_the_start_already_follows_a_linear_head(count, classes, cells, sizes):
+    rng = np.random.default_rng(0)
+    features = rng.normal(size=(count, 1, 24)) + rng.normal(size=(count, cells**2, 24))
+    logits = features.mean(axis=1) @ rng.normal(size=(24, classes))
+    logits -= logits.mean(axis=1, keepdims=True)
+    data = Cache(*(a.astype("float32") for a in (features, logits, rng.random((count, 32, 32, 1)))))
+    first = start.start(data, sizes, 4, None, rng)
+
+    parts = (features / first.rms, first.projection, first.window, first.lift)
+    symbols = np.argmax(
+        np.einsum("npf,pfh,tph,thd->ntd", *parts, optimize=True) @ first.codes.T, -1
+    )
+    for parents, below, above in zip(first.parents, sizes, sizes[1:], strict=False):
+        assert len(parents) == below
+        assert parents.max() < above
+        symbols = parents[symbols]
+    scores = first.votes[np.arange(16), symbols].sum(axis=1)
+    assert np.mean(scores.argmax(axis=1) == logits.argmax(axis=1)) >= 0.95

@@ -1,0 +1,95 @@
+"""Distil the trees over the MNIST, chest X-ray and Imagenette presets, and check them."""
+
+import argparse
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import hxzoo  # before keras, to choose the backend
+
+# isort: split
+import keras
+import mnist_teacher
+import numpy as np
+from data_sets import CHEST_XRAY, IMAGENETTE, DataSet
+from mnist_teacher import MNIST, credits, load_mnist
+
+from hxzoo.metrics import check_tree
+from hxzoo.trees import SurrogateTree
+
+
+@dataclass(frozen=True)
+class TreeRecipe:
+    """`SurrogateTree(teacher, **arguments).fit(images, epochs=epochs)`.
+
+    A tree that is not `shipped` goes to the scratch folder.
+    """
+
+    teacher: str
+    data: DataSet
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+    epochs: int = 10
+    shipped: bool = True
+
+
+RECIPES = {
+    "tree_7layer_n1_mnist": TreeRecipe(mnist_teacher.NAME, MNIST, epochs=4),
+    "tree_resnet_tiny_n3_chest_xray": TreeRecipe(
+        "phbcos_resnet_tiny_n3_chest_xray", CHEST_XRAY, {"codebook_sizes": (32, 8, 2)}
+    ),
+    "tree_resnet_tiny_n3_imagenette": TreeRecipe(
+        "phbcos_resnet_tiny_n3_imagenette", IMAGENETTE, shipped=False
+    ),
+}
+
+
+def load(source: DataSet, teacher: Any, args: argparse.Namespace) -> tuple[Any, Any, np.ndarray]:
+    """The training images, the held-out ones, and the labels of those."""
+    if source is MNIST:
+        return load_mnist(args.data, "train")[0], *load_mnist(args.data, "test")
+    folder = args.data / source.folder
+    held_out = teacher.align(hxzoo.data.load(folder, source.split))
+    return hxzoo.data.load(folder), held_out, held_out.labels
+
+
+def train(name: str, recipe: TreeRecipe, args: argparse.Namespace) -> None:
+    keras.utils.set_random_seed(0)
+    teacher = hxzoo.from_preset(recipe.teacher)
+    images, held_out, labels = load(recipe.data, teacher, args)
+    started = time.process_time()
+    tree = SurrogateTree(teacher, **recipe.arguments, name=name)
+    tree.fit(images, epochs=recipe.epochs, verbose=2)
+    seconds = time.process_time() - started
+    report = check_tree(tree, held_out)
+    accuracy = float(np.mean(tree.predict(held_out).argmax(axis=1) == labels))
+    print(f"{name}: accuracy {accuracy:.2%}, fitted in {seconds:.0f} s of CPU time\n{report}")
+    verdicts = [check.passed for check in report.checks.values()]
+    tree.save_to_preset(
+        (args.out if recipe.shipped else args.runs) / name,
+        description=f"A knowledge tree of sizes {tree.codebook_sizes} that gives the answers of "
+        f"`{recipe.teacher}`, which it contains.",
+        recipe=f"{recipe.epochs} epochs without labels: `python training/trees.py {name}`.",
+        started_from=recipe.teacher,
+        accuracy=accuracy,
+        metrics={
+            "agreement": report.agreement,
+            "checks_passed": verdicts.count(True),
+            "checks_failed": verdicts.count(False),
+        },
+        **credits(recipe.data),
+    )
+
+
+def main() -> None:
+    parser = mnist_teacher.parser(__doc__)
+    parser.add_argument("names", nargs="*", help=f"of {', '.join(RECIPES)}")
+    args = parser.parse_args()
+    if unknown := set(args.names) - set(RECIPES):
+        parser.error(f"no recipe for {', '.join(unknown)}")
+    for name in args.names or RECIPES:
+        train(name, RECIPES[name], args)
+
+
+if __name__ == "__main__":
+    main()
