@@ -21,9 +21,11 @@ _MODULES = (
     "presets",
     "quantizers",
     "report",
+    "trees",
 )
 _NAMES = {
     "Explanation": "explanations",
+    "SurrogateTree": "trees",
     "convert": "models",
     "explain": "explanations",
     "explain_batches": "explanations",
@@ -49,4 +51,4 @@ def __dir__() -> list[str]:
 
 
 startup.choose_backend()
-startup.import_with_keras(["hxzoo.layers", "hxzoo.optimizers", "hxzoo.models"])
+startup.import_with_keras(["hxzoo.layers", "hxzoo.optimizers", "hxzoo.models", "hxzoo.trees"])
