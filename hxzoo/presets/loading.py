@@ -53,25 +53,14 @@ def from_preset(
         raise ValueError(f"{record.name} is a {record.kind}: it loads only as it was saved.")
 
     from hxzoo.models import editing  # Keras only now, so that a wrong name fails at once
-    from hxzoo.presets import safety
 
     dtype = editing.resolve_dtype(dtype) if is_classifier else None
-    stored = len(contents[WEIGHTS]) if record.pretrained else safety.MAX_PARAMETERS
     try:
-        with safety.limited(stored):
-            config = json.loads(contents[CONFIG]) if record.pretrained else _config_of(record)
-        safety.check_config(config)
-        with safety.limited(stored):
-            model = editing.from_config(config, dtype, image_size)
+        model = _build(record, contents, dtype, image_size)
     except (TypeError, LookupError, AttributeError, RecursionError) as error:
-        raise ValueError(
-            f"{folder} describes no model that can be built: {error!r:.300}"
-        ) from error
+        raise ValueError(f"{folder} holds no model that can be built: {error!r:.300}") from error
     if load_weights:
-        safety.check_weights(contents[WEIGHTS])
-        with tempfile.TemporaryDirectory() as scratch:  # the verified bytes, whatever is saved now
-            Path(scratch, WEIGHTS).write_bytes(contents[WEIGHTS])
-            model.load_weights(Path(scratch, WEIGHTS))
+        _load_weights(model, contents[WEIGHTS])
     if is_classifier:
         if num_classes is not None or class_names is not None:
             model = model.with_new_head(num_classes, class_names)
@@ -95,11 +84,27 @@ def measure(folder: str | os.PathLike[str], dataset: Any, split: str, **more: fl
     return record
 
 
-def _config_of(record: Record) -> dict[str, Any]:
-    """The config of an architecture without weights."""
-    import keras
+def _build(record: Record, contents: dict[str, bytes], dtype: str | None, image_size: Any) -> Any:
+    """The preset's model, with random weights."""
+    from hxzoo.models import editing
+    from hxzoo.presets import safety
 
-    architecture = record.architecture or {}
-    build = getattr(hxzoo.models, one_of("builder", architecture["builder"], _BUILDERS))
-    model = build(**architecture["arguments"])
-    return keras.saving.serialize_keras_object(model) | {"compile_config": None}
+    if record.architecture:
+        builder = one_of("builder", record.architecture["builder"], _BUILDERS)
+        changes = {"dtype": dtype} | ({} if image_size is None else {"image_size": image_size})
+        with safety.limited():
+            return getattr(hxzoo.models, builder)(**record.architecture["arguments"] | changes)
+    config = json.loads(contents[CONFIG])
+    safety.check_config(config)
+    with safety.limited(len(contents[WEIGHTS])):
+        return editing.from_config(config, dtype, image_size)
+
+
+def _load_weights(model: Any, weights: bytes) -> None:
+    """From the bytes that were verified, whatever has been saved to their folder since."""
+    from hxzoo.presets import safety
+
+    safety.check_weights(weights)
+    with tempfile.TemporaryDirectory() as scratch:
+        Path(scratch, WEIGHTS).write_bytes(weights)
+        model.load_weights(Path(scratch, WEIGHTS))

@@ -1,0 +1,49 @@
+"""Files that release 0.1 saved, and that every later one must open, on every backend."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+
+import hxzoo
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+RECORDED = dict(np.load(FIXTURES / "outputs_v1.npz"))
+IMAGES = RECORDED["images"]
+
+
+def test_a_preset():
+    model = hxzoo.from_preset(FIXTURES / "preset_v1")
+    assert model.class_names == ["r", "g", "b"]
+    np.testing.assert_allclose(model.predict(IMAGES), RECORDED["logits"], atol=1e-4)
+    contributions = model.explain(IMAGES).contributions
+    np.testing.assert_allclose(contributions, RECORDED["contributions"], atol=1e-4)
+
+
+def test_a_keras_file_with_its_optimizer():
+    model = keras.saving.load_model(FIXTURES / "model_v1.keras")
+    np.testing.assert_allclose(model.predict(IMAGES), RECORDED["logits"], atol=1e-4)
+    assert model.optimizer.iterations.numpy() == RECORDED["steps"] > 0
+
+
+def test_a_tree():
+    tree = hxzoo.from_preset(FIXTURES / "tree_v1")
+    np.testing.assert_allclose(tree.predict(IMAGES, verbose=0), RECORDED["tree_logits"], atol=1e-4)
+    np.testing.assert_array_equal(tree.symbols(IMAGES), RECORDED["symbols"])
+
+
+@pytest.mark.only_on("torch")
+@pytest.mark.parametrize("imports", ["hxzoo, keras", "keras, hxzoo"])
+def test_stock_keras_opens_presets_in_either_order_of_imports(imports):
+    program = f"""
+import {imports}, numpy as np
+recorded = np.load("outputs_v1.npz")
+for folder, name in ("tree_v1", "tree_logits"), ("preset_v1", "logits"):
+    logits = keras.saving.load_model(folder)(recorded["images"]).numpy(force=True)
+    print(np.allclose(logits, recorded[name], atol=1e-4))
+"""
+    printed = subprocess.check_output([sys.executable, "-c", program], cwd=FIXTURES, text=True)
+    assert printed.split() == ["True", "True"]
