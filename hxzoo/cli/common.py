@@ -7,6 +7,7 @@ from typing import Any
 import hxzoo
 
 DEFAULT_PRESET = "phbcos_resnet_tiny_n3_imagenette"
+DATA_HELP = "class folders, a CSV or spreadsheet of paths and labels, or a tensorflow-datasets name"
 
 
 def add_model_arguments(parser: argparse.ArgumentParser, preset: str = DEFAULT_PRESET) -> None:
@@ -17,31 +18,31 @@ def add_model_arguments(parser: argparse.ArgumentParser, preset: str = DEFAULT_P
     parser.add_argument("--dtype", help="'auto' is the fastest on this machine (float32)")
 
 
+def add_table_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--label-column",
+        action="append",
+        dest="label_columns",
+        metavar="NAME",
+        help="a table's column of labels; or, repeated, its column of 1 and 0 for each class",
+    )
+
+
 def load_model(args: argparse.Namespace, **options: Any) -> Any:
     return hxzoo.from_preset(args.preset, image_size=args.image_size, dtype=args.dtype, **options)
 
 
 def find_images(paths: list[Path]) -> list[str]:
-    """The files that are named, and all images under the folders that are named."""
-    from hxzoo.data.sources import image_files
-
-    files: list[str] = []
-    for path in paths:
-        if not path.exists():
-            raise FileNotFoundError(f"There is no file or folder at {path}")
-        found = list(image_files(path)) if path.is_dir() else [str(path)]
-        if not found:
-            raise ValueError(f"There are no images in {path}")
-        files += found
+    """The files that are named, and all images in the folders and tables. All can be read."""
+    sources = hxzoo.data.sources
+    files = [file for path in paths for file in sources.files_of(path)]
+    sources.from_files(files).check()
     return files
 
 
-def held_out_split(data: str, split: str | None) -> str | None:
-    """`split`, or else the held-out one, if the data comes in splits."""
-    from hxzoo.data.sources import splits_of
-
-    if split or Path(data).is_file():
+def held_out_split(data: str, split: str | None, label_columns: Any = None) -> str | None:
+    """`split`, or else the held-out one, if the data has one with labels."""
+    if split:
         return split
-    if not Path(data).is_dir():
-        return None if Path(data).is_absolute() else "val"
-    return next((name for name in ("val", "test") if name in splits_of(Path(data))), None)
+    found = hxzoo.data.sources.labelled_splits(data, label_columns)
+    return next((name for name in ("val", "test") if name in found), None)

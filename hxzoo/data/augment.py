@@ -109,7 +109,7 @@ class Augment:
     def mix_batch(
         self, images: np.ndarray, targets: np.ndarray, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Mix pictures (B, H, W, 3) with their neighbours, and targets (B, N) in the same shares."""
+        """Mix pictures (B, H, W, 3) with their neighbours, and their targets (B, N) likewise."""
         mixed, shares = images.copy(), np.zeros((len(images), 1), "float32")
         for i in np.flatnonzero(rng.random(len(images)) < self.mix):
             share = rng.uniform(0, 0.5)

@@ -3,10 +3,13 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
+
+from hxzoo.arguments import per_axis
+from hxzoo.data.decoding import open_image
 
 SAMPLE_PHOTO = Path(__file__).with_name("sample.jpg")
 """A photo to try things on. Its credit is in `sample.txt` beside it."""
@@ -15,46 +18,39 @@ Size = tuple[int, int]
 """Height, then width."""
 
 
-def open_image(path: str | os.PathLike[str] | IO[bytes]) -> Image.Image:
-    """Decode a file as a viewer shows it: upright, 8-bit RGB, on white where it is transparent."""
-    try:
-        with Image.open(path) as file:
-            image = ImageOps.exif_transpose(file)
-    except FileNotFoundError:
-        raise FileNotFoundError(f"There is no image at {path}") from None
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        raise ValueError(f"{path} cannot be read as an image: {error}") from error
-    if image.mode.startswith("I;16"):
-        image = Image.fromarray(np.rint(np.asarray(image) / 257).astype("uint8"))
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image if image.mode == "RGB" else image.convert("RGB")
-
-
 def resize(image: Image.Image | np.ndarray, size: Size | None) -> np.ndarray:
     """Squash a whole picture to (*size, 3) float32, unrounded, as a model's own resizing does."""
-    pixels = np.asarray(image)
-    if size in (None, pixels.shape[:2]):
-        return pixels.astype("float32")
-    assert size is not None
-    planes = (Image.fromarray(pixels[..., channel].astype("float32")) for channel in range(3))
+    shape = image.size[::-1] if isinstance(image, Image.Image) else image.shape[:2]
+    if size is None or size == shape:
+        return np.asarray(image).astype("float32")
+    if isinstance(image, Image.Image):
+        planes = (image.getchannel(channel).convert("F") for channel in range(3))
+    else:
+        planes = (Image.fromarray(image[..., channel].astype("float32")) for channel in range(3))
     return np.stack([p.resize(size[::-1], Image.Resampling.BILINEAR) for p in planes], axis=-1)
 
 
-def read_image(path: str | os.PathLike[str], size: Size | None = None) -> np.ndarray:
+def read_image(path: str | os.PathLike[str], size: Any = None) -> np.ndarray:
     """Read a file as (H, W, 3) float32 RGB in 0–255, resized if `size` is given."""
-    return resize(open_image(path), size)
+    return resize(open_image(path), size and per_axis("size", size, 2))
 
 
 def is_paths(inputs: Any) -> bool:
     """Whether `inputs` is a path, or a list of paths."""
-    if isinstance(inputs, Sequence | np.ndarray) and not isinstance(inputs, str) and len(inputs):
+    if isinstance(inputs, np.ndarray):
+        return inputs.ndim == 1 and is_paths(list(inputs[:1]))
+    if isinstance(inputs, Sequence) and not isinstance(inputs, str) and len(inputs):
         inputs = inputs[0]
     return isinstance(inputs, str | os.PathLike)
 
 
 def as_images(images: Any) -> np.ndarray:
     """Check a batch of RGB or grey pictures in 0–255, and return it as (B, H, W, 3)."""
+    if isinstance(images, list | tuple) and len(shapes := {np.shape(x) for x in images}) > 1:
+        raise ValueError(
+            f"The images of a batch must have one shape. Received: {sorted(shapes)[:3]}. "
+            "Resize them, or pass their files."
+        )
     images = np.asarray(images)
     if images.ndim == 3 and images.shape[-1] > 4:
         images = images[..., None]
@@ -72,6 +68,8 @@ def check_range(images: np.ndarray) -> None:
     """Refuse pixels that are plainly not in 0–255. Noise may overshoot it a little."""
     if images.dtype == "uint8":
         return
+    if images.dtype.kind in "OSU":
+        raise ValueError(f"Images must be numbers. Received: {images.dtype}")
     low, high = float(images.min()), float(images.max())
     scaled = images.dtype.kind not in "iu" and (0 < high <= 1.01 or (low < 0 and high < 10))
     if scaled or not -512 <= low <= high <= 768:

@@ -1,5 +1,8 @@
 """Labels: whole numbers (B,), or rows of targets in 0–1 (B, classes)."""
 
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -37,6 +40,13 @@ def as_rows(labels: np.ndarray, num_classes: int) -> np.ndarray:
     return labels if labels.ndim == 2 else (labels[:, None] == np.arange(num_classes)).astype("f4")
 
 
+def class_counts(labels: np.ndarray, num_classes: int) -> np.ndarray:
+    """How many examples have each class."""
+    return (
+        (labels >= 0.5).sum(0) if labels.ndim == 2 else np.bincount(labels, minlength=num_classes)
+    )
+
+
 def balancing_weights(labels: np.ndarray) -> dict[int, float] | None:
     """Weights under which all classes count alike, if one has over 1.25 times another's images."""
     if labels.ndim == 2:
@@ -47,3 +57,43 @@ def balancing_weights(labels: np.ndarray) -> dict[int, float] | None:
     if counts.max() <= 1.25 * counts.min():
         return None
     return dict(zip(classes.tolist(), (counts.mean() / counts).tolist(), strict=True))
+
+
+def clean_name(text: str) -> str:
+    """A class's name as it reads, whatever a file system or an export did to its characters."""
+    text = text.encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace")
+    visible = re.sub(r"\x1b\[[\d;]*m|[\0-\x08\x0e-\x1f\x7f\u200b\ufeff]", "", text)
+    return " ".join(unicodedata.normalize("NFC", visible).split())
+
+
+def fold(text: str) -> str:
+    """The same for all spellings that differ only in case, width or a closing full stop."""
+    return unicodedata.normalize("NFKC", text).casefold().rstrip(". ")
+
+
+def refuse_lookalikes(names: Iterable[str], where: object) -> None:
+    """A "Cat" beside a "cat" is a slip far more often than a class. Single letters may stay."""
+    seen: dict[str, str] = {}
+    for name in sorted(names):
+        if len(name) > 1 and seen.setdefault(fold(name), name) != name:
+            raise ValueError(
+                f"{where} has both {seen[fold(name)]!r} and {name!r} as classes. "
+                "Spell them alike if they are one, or name them apart if they are two."
+            )
+
+
+def in_order(names: Iterable[str]) -> list[str]:
+    """Sorted, by value if they are all whole numbers."""
+    names = sorted(set(names))
+    return sorted(names, key=int) if all(name.isdecimal() for name in names) else names
+
+
+def encode(examples: Sequence[Sequence[str]], class_names: Sequence[str]) -> np.ndarray:
+    """The labels of each example's names: class numbers if all have exactly one, else rows."""
+    places = {name: place for place, name in enumerate(class_names)}
+    if all(len(names) == 1 for names in examples):
+        return np.array([places[name] for (name,) in examples], "int32")
+    rows = np.zeros((len(examples), len(places)), "float32")
+    for row, names in zip(rows, examples, strict=True):
+        row[[places[name] for name in names]] = 1
+    return rows

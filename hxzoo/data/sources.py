@@ -1,140 +1,203 @@
 """Where examples come from. A source lists them all, and reads one only when asked."""
 
-import io
+import functools
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
-from tqdm import tqdm
 
-from hxzoo.data.images import as_images, open_image
-from hxzoo.data.labels import as_labels
+from hxzoo.data import folders, progress, sheets, tables, tfds
+from hxzoo.data.decoding import open_image
+from hxzoo.data.images import Size, as_images, is_paths
+from hxzoo.data.labels import as_labels, as_rows, clean_name, encode, in_order
 
-SPLITS = {
-    "train": ("train", "training"),
-    "val": ("val", "valid", "validation"),
-    "test": ("test", "testing"),
-}
-_SPLIT_OF = {name: split for split, names in SPLITS.items() for name in names}
-_SUFFIXES = {".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}  # fmt: skip
+_CHECKED_AT_ONCE, _NAMED = 128, 20
 
 
 @dataclass(frozen=True)
 class Source:
-    """Examples: `read(keys[i])` is a picture, and `labels[i]` its label."""
+    """Examples: `read(keys[i])` is a picture, and `labels[i]` its label.
+
+    Attributes:
+        size: that of all the pictures, if it is known.
+        sound: if the keys are files, which of them `check` has read.
+    """
 
     keys: Sequence[Any]
     read: Callable[[Any], Image.Image | np.ndarray]
     labels: np.ndarray | None = None
     class_names: list[str] | None = None
+    size: Size | None = None
+    sound: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.keys)
 
     def take(self, indices: Any) -> "Source":
-        labels = None if self.labels is None else self.labels[indices]
-        return replace(self, keys=[self.keys[i] for i in indices], labels=labels)
+        """The examples at a slice, a mask or a list of indices."""
+        indices = np.arange(len(self))[indices]
+        labels, sound = (None if x is None else x[indices] for x in (self.labels, self.sound))
+        return replace(self, keys=[self.keys[i] for i in indices], labels=labels, sound=sound)
+
+    def check(self, threads: int | None = None) -> None:
+        """Read every file once, and name those that are broken."""
+        if self.sound is None or self.sound.all():
+            return
+
+        def faults(indices: np.ndarray) -> list[Exception]:
+            return [fault for i in indices if (fault := _fault(self.keys[i]))]
+
+        unread = np.flatnonzero(~self.sound)
+        groups = np.array_split(unread, -(-len(unread) // _CHECKED_AT_ONCE))
+        errors = []
+        with progress.bar("Checking", len(unread)) as bar:
+            for group, found in zip(groups, thread_pool(threads).map(faults, groups), strict=True):
+                errors += found
+                bar.update(len(group))
+        if len(errors) == 1:
+            raise errors[0]
+        if errors:
+            lines = [*map(str, errors[:_NAMED]), *["and more"] * (len(errors) > _NAMED)]
+            raise ValueError("\n  ".join([f"{len(errors)} images cannot be read:", *lines]))
+        self.sound[:] = True
+
+    def relabelled(self, class_names: Sequence[str], aliases: Mapping[str, str]) -> "Source | None":
+        """With labels that index `class_names`, or None if an example's class is not there."""
+        names = list(class_names)
+        if self.labels is None:
+            return self
+        if not self.class_names:
+            return replace(self, labels=as_labels(self.labels, len(names)), class_names=names)
+        known = {clean_name(name): place for place, name in enumerate(names)}
+        ours = (clean_name(aliases.get(name, name)) for name in self.class_names)
+        places = np.array([known.get(name, -1) for name in ours], "int32")
+        if self.labels.ndim == 2:
+            labels, used = self.labels @ as_rows(places, len(names)), self.labels.any(axis=0)
+        else:
+            labels, used = places[self.labels], self.labels
+        if (places[used] < 0).any():
+            return None
+        if len(names) == 1:
+            labels = as_rows(labels, 1)  # a single logit has a target, not a class number
+        return replace(self, labels=labels, class_names=names)
+
+    def with_class_names(self, class_names: Sequence[str]) -> "Source":
+        """Put the classes in this order, or name those that are only numbers."""
+        names = list(class_names)
+        numbers = {str(number): name for number, name in enumerate(names)}
+        found = self.relabelled(names, {}) or self.relabelled(names, numbers)
+        if found is None or len(set(names)) < len(names):
+            raise ValueError(
+                f"`class_names` must hold each of the data's classes {self.class_names} once. "
+                f"Received: {names}"
+            )
+        return found
 
 
-def is_training_split(split: str | None) -> bool:
-    """False for the usual names of held-out splits."""
-    return _SPLIT_OF.get((split or "").lower(), "train") == "train"
+def thread_pool(threads: int | None) -> ThreadPoolExecutor:
+    return _thread_pool(threads or default_threads(), os.getpid())  # threads do not survive a fork
+
+
+def default_threads() -> int:
+    return min(os.cpu_count() or 1, 8)
+
+
+@functools.cache
+def _thread_pool(threads: int, process: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(threads, "hxzoo-data")
+
+
+def _fault(path: str) -> Exception | None:
+    try:
+        open_image(path, quick=True)
+    except (ValueError, FileNotFoundError) as error:
+        return type(error)(str(error))  # without the traceback, which holds the picture
+    return None
+
+
+def find(source: Any, split: str | None = None, label_columns: Any = None) -> Source:
+    """The examples of anything that `hxzoo.data.load` takes."""
+    if not isinstance(source, str | os.PathLike):
+        if split:
+            raise ValueError(f"Arrays and lists have no splits. Received: {split=}")
+        paired = isinstance(source, tuple) and len(source) == 2 and not is_paths(source[1:])
+        images, labels = source if paired else (source, None)
+        return (from_files if is_paths(images) else from_arrays)(images, labels)
+    if (path := _local(source)) is None:
+        return Source(*tfds.read(os.fspath(source), split))
+    if sheets.is_table(path):
+        return _of_files(*tables.read(path, split, _listed(label_columns)))
+    if label_columns:
+        raise ValueError(f"Only a table has columns, and {path} is none. Received: {label_columns}")
+    return _of_files(*folders.read(path, split)) if path.is_dir() else find([path], split)
+
+
+def labelled_splits(source: str | os.PathLike[str], label_columns: Any = None) -> list[str]:
+    """The usual names of the splits of a folder, a table or a named set that have labels."""
+    if (path := _local(source)) is None:
+        return tfds.labelled_splits(os.fspath(source))
+    if sheets.is_table(path):
+        return tables.labelled_splits(path, _listed(label_columns))
+    return folders.labelled_splits(path) if path.is_dir() else []
+
+
+def files_of(path: str | os.PathLike[str]) -> list[str]:
+    """An image file itself, or every image under a folder or in a table, whatever its split."""
+    path = _existing(path)
+    if sheets.is_table(path):
+        return tables.all_files(path)
+    if not (files := list(folders.image_files(path)) if path.is_dir() else [str(path)]):
+        raise ValueError(f"There are no images in {path}")
+    return files
+
+
+def _listed(columns: Any) -> list[str] | None:
+    return [columns] if isinstance(columns, str) else columns
+
+
+def _existing(source: str | os.PathLike[str]) -> Path:
+    path = Path(source).expanduser()
+    if not os.fspath(source) or not path.exists():
+        raise FileNotFoundError(f"There is no file or folder at {os.fspath(source)!r}")
+    return path
+
+
+def _local(source: str | os.PathLike[str]) -> Path | None:
+    """The file or folder, or None if `source` can only be a tensorflow-datasets name."""
+    named = isinstance(source, str) and tfds.is_name(source)
+    return None if named and not Path(Path(source).parts[0]).exists() else _existing(source)
 
 
 def from_arrays(images: Any, labels: Any = None) -> Source:
     """Pictures (B, H, W, 3 or 1), which may be a memory map."""
     images = as_images(images)
-    return Source(range(len(images)), images.__getitem__, _labels_for(images, labels))
+    labels, names = _labels_for(images, labels)
+    return Source(range(len(images)), images.__getitem__, labels, names, images.shape[1:3])
 
 
 def from_files(paths: Sequence[Any], labels: Any = None) -> Source:
     """Image files, in the order given."""
-    return Source([os.fspath(path) for path in paths], open_image, _labels_for(paths, labels))
+    files = [os.path.expanduser(path) for path in paths]
+    return _of_files(files, *_labels_for(files, labels))
 
 
-def _labels_for(images: Any, labels: Any) -> np.ndarray | None:
-    if labels is not None and len(labels) != len(images):
+def _of_files(files: list[str], labels: np.ndarray | None, names: list[str] | None) -> Source:
+    return Source(files, open_image, labels, names, sound=np.zeros(len(files), bool))
+
+
+def _labels_for(images: Any, labels: Any) -> tuple[np.ndarray | None, list[str] | None]:
+    """The labels, and the class names if they were given by name."""
+    if labels is None:
+        return None, None
+    if len(labels) != len(images):
         raise ValueError(f"There are {len(images)} images but {len(labels)} labels.")
-    return None if labels is None else as_labels(labels)
-
-
-def _visible(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.iterdir() if not path.name.startswith((".", "__MACOSX")))
-
-
-def _folders(folder: Path) -> list[Path]:
-    return [path for path in _visible(folder) if path.is_dir()]
-
-
-def image_files(folder: Path) -> Iterator[str]:
-    """Every image file under `folder`, sorted, less hidden ones."""
-    for path in _visible(folder):
-        if path.is_dir():
-            yield from image_files(path)
-        elif path.suffix.lower() in _SUFFIXES:
-            yield str(path)
-
-
-def splits_of(root: Path) -> dict[str, Path]:
-    """The folders of `root` by their split's usual name, if it is laid out in splits."""
-    found = {_SPLIT_OF[p.name.lower()]: p for p in _folders(root) if p.name.lower() in _SPLIT_OF}
-    # A class may be called "train" too, but then it holds pictures and has other classes by it.
-    nested = any(_folders(path) for path in found.values())
-    return found if nested or len(found) == len(_folders(root)) else {}
-
-
-def from_folder(root: Path, split: str | None) -> Source:
-    """`root/[split/]class/file`. A folder with no class folders gives unlabelled images."""
-    splits = splits_of(root)
-    if splits or split:
-        wanted = _SPLIT_OF.get((split or "train").lower(), split or "")
-        folder = splits.get(wanted, root / wanted)
-        if not folder.is_dir():
-            raise ValueError(f"{root} has no split {split or 'train'!r}. It has: {list(splits)}")
-    else:
-        folder = root
-        if root.name.lower() in _SPLIT_OF:
-            splits = splits_of(root.resolve().parent)
-    classes = {path.name: list(image_files(path)) for path in _folders(folder)}
-    loose = [p for p in _visible(folder) if p.suffix.lower() in _SUFFIXES and p.is_file()]
-    if not any(classes.values()):
-        if not loose:
-            raise ValueError(f"There are no images in {folder}")
-        return from_files(loose)
-    if loose:
-        raise ValueError(f"{loose[0]} lies beside the class folders, so it has no class. Move it.")
-    # Classes of the other splits count too, so that a label means the same in all of them.
-    everywhere = (path for place in (folder, *splits.values()) for path in _folders(place))
-    names = sorted({path.name for path in everywhere if any(image_files(path))})
-    labels = [label for label, name in enumerate(names) for _ in classes.get(name, ())]
-    files = [file for name in names for file in classes.get(name, ())]
-    return replace(from_files(files, labels), class_names=names)
-
-
-def from_tfds(name: str, split: str | None) -> Source:
-    """A tensorflow-datasets set with an `image` and a `label`, prepared on first use."""
-    try:
-        import tensorflow_datasets as tfds
-    except ImportError:
-        raise FileNotFoundError(
-            f"There is no folder {name!r}. If that is a tensorflow-datasets name, "
-            "install hxzoo's `tfds` extra."
-        ) from None
-    if name.split("/")[0].split(":")[0] not in tfds.list_builders(with_community_datasets=False):
-        raise FileNotFoundError(f"{name!r} is neither a folder nor a tensorflow-datasets name.")
-    sources = tfds.data_source(name, decoders={"image": tfds.decode.SkipDecoding()})
-    aliases = SPLITS.get(_SPLIT_OF.get(split or "train", ""), (split,))
-    chosen = next((alias for alias in aliases if alias in sources), None)
-    if chosen is None:
-        raise ValueError(f"{name} has no split {split!r}. It has: {list(sources)}")
-    records = sources[chosen]
-    indices = range(len(records))
-    labels = [records[i]["label"] for i in tqdm(indices, "Reading labels", delay=1, leave=False)]
-    names = list(records.dataset_info.features["label"].names)
-    return Source(
-        indices, lambda i: open_image(io.BytesIO(records[i]["image"])), as_labels(labels), names
-    )
+    if not all(isinstance(label, str) for label in labels):
+        return as_labels(labels), None
+    named = [clean_name(label) for label in labels]
+    names = in_order(named)
+    return encode([[name] for name in named], names), names

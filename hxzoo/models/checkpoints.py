@@ -1,17 +1,28 @@
-"""Training that can be stopped at any moment and taken up again."""
+"""Training that can be stopped at any moment and taken up again, and that stops if it diverges.
 
+A run's folder holds `run.json`, its settings, and `epoch-N.weights.h5`: Keras's file of the weights
+and the optimizer, plus the state of the layers' random generators.
+"""
+
+import contextlib
 import json
 import math
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import filelock
+import h5py
 import keras
 import numpy as np
 
-from hxzoo.storage import write_atomically
+from hxzoo import storage
+from hxzoo.data.distribution import is_chief
+
+FORMAT = 1
+_SETTINGS, _CHECKPOINTS, _LOCK, _GENERATORS = "run.json", "epoch-*.weights.h5", "lock", "generators"
 
 
 def fit_resumably(
@@ -21,34 +32,129 @@ def fit_resumably(
     folder: str | os.PathLike[str],
     settings: Mapping[str, Any],
     every: float = 0,
+    learning_rate: float | None = None,
     **options: Any,
 ) -> None:
     """`model.fit(*data, epochs=epochs, **options)`, from the last checkpoint in `folder` if any.
 
+    A resumed run ends as an unbroken one does if its batches follow from the epoch's number, as
+    those of an `hxzoo.data.Dataset` do, and if any dropout has a `seed`. Of several processes all
+    read `folder`, and one writes it.
+
     Args:
         settings: all that defines the run, as JSON. A checkpoint of other settings is refused.
         every: the least number of seconds between checkpoints, which fall at the ends of epochs.
+        learning_rate: in place of the optimizer's or the checkpoint's, as after a divergence.
     """
-    folder = Path(folder)
-    wanted = json.loads(json.dumps({"format": 1, "epochs": epochs, **settings}))
-    saved, done = folder / "run.json", 0
-    if checkpoints := sorted(folder.glob("epoch-*.weights.h5")):
-        found = json.loads(saved.read_text("utf-8"))
-        if changed := sorted(k for k in {*wanted, *found} if wanted.get(k) != found.get(k)):
-            raise ValueError(
-                f"{folder} holds a run with another {' and '.join(changed)}. "
-                "Repeat that run's settings to resume it, or delete the folder to start anew."
-            )
+    folder = Path(folder).expanduser()
+    wanted = json.loads(json.dumps({**settings, "format": FORMAT, "epochs": epochs}))
+    with _alone_in(folder) if is_chief() else contextlib.nullcontext():
+        done = _resume(model, folder, wanted)
+        if learning_rate is not None:
+            model.optimizer.learning_rate = learning_rate
+        callbacks = [_Checkpoints(folder, every), *(options.pop("callbacks", None) or ())]
+        model.fit(*data, epochs=epochs, initial_epoch=done, callbacks=callbacks, **options)
+
+
+def remove_checkpoints(folder: Path) -> None:
+    """Delete a finished run's files, the settings last, so that no checkpoint is ever without."""
+    for path in (*folder.glob(_CHECKPOINTS), folder / _SETTINGS, folder / _LOCK):
+        path.unlink(missing_ok=True)
+    with contextlib.suppress(OSError):  # it holds somebody else's files too
+        folder.rmdir()
+
+
+@contextlib.contextmanager
+def _alone_in(folder: Path) -> Iterator[None]:
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = filelock.FileLock(folder / _LOCK).acquire(blocking=False)
+    except filelock.Timeout:
+        raise BlockingIOError(f"Another run is training in {folder} right now.") from None
+    with lock:
+        for draft in list(folder.glob(f"{storage.DRAFT}*")):  # of a run that was killed
+            draft.unlink()
+        yield
+
+
+def _resume(model: keras.Model, folder: Path, wanted: dict[str, Any]) -> int:
+    """Load the last checkpoint, and return the number of epochs that it has behind it."""
+    last = max(folder.glob(_CHECKPOINTS), default=None)
+    if last is None:
+        if is_chief():
+            text = json.dumps(wanted, indent=2)
+            storage.write_atomically(folder / _SETTINGS, lambda p: p.write_text(text, "utf-8"))
+        return 0
+    with _reading(folder / _SETTINGS):
+        found = json.loads((folder / _SETTINGS).read_bytes())
+        is_newer = found["format"] > FORMAT
+    if is_newer:
+        raise ValueError(f"{folder} was written by a newer hxzoo. Upgrade to resume it.")
+    keys = sorted({*wanted, *found} - {"format"})
+    if changed := [f"{k} was {found.get(k)!r}" for k in keys if wanted.get(k) != found.get(k)]:
+        raise ValueError(
+            f"{folder} holds a run with other settings: {', '.join(changed)}. "
+            "Repeat that run's settings to resume it, or delete the folder to start anew."
+        )
+    if not model.optimizer.built:
         model.optimizer.build(model.trainable_variables)
-        model.load_weights(checkpoints[-1])
-        done = int(checkpoints[-1].name.split(".")[0].removeprefix("epoch-"))
-    else:
-        write_atomically(saved, lambda path: path.write_text(json.dumps(wanted, indent=2), "utf-8"))
-    callbacks = [_Checkpoints(folder, every), *options.pop("callbacks", ())]
-    model.fit(*data, epochs=epochs, initial_epoch=done, callbacks=callbacks, **options)
+    with _reading(last):
+        model.load_weights(last)
+        with h5py.File(last) as file:
+            for generator, state in zip(
+                _generators(model), file.get(_GENERATORS, ()), strict=False
+            ):
+                generator.assign(state)
+    return int(last.name.split(".")[0].removeprefix("epoch-"))
 
 
-class _Checkpoints(keras.callbacks.Callback):
+@contextlib.contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, KeyError, ValueError) as error:
+        raise ValueError(
+            f"{path} is damaged, or is another model's. Delete its folder to start anew. {error}"
+        ) from error
+
+
+def _generators(model: keras.Model) -> list[keras.Variable]:
+    """The states of dropout and its like, which Keras does not save."""
+    return [variable for variable in model.variables if variable.name == "seed_generator_state"]
+
+
+class StopIfDiverged(keras.callbacks.Callback):
+    """Raises `FloatingPointError` within a few steps of a loss that is not finite."""
+
+    async_safe = True  # so that a GPU need not wait for it
+    _failed_step: int | None = None
+    _kept = ""
+
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        self._failed_step = None
+
+    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        if self._failed_step is None and not math.isfinite(logs.get("loss", 0)):
+            self._failed_step, self.model.stop_training = batch + 1, True
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        weights = self.model.weights
+        broken = next((w.path for w in weights if not np.isfinite(w.numpy()).all()), None)
+        if not broken and self._failed_step is None:
+            return
+        step = self._failed_step and f"the loss was not finite at step {self._failed_step}"
+        signs = " and ".join(filter(None, [step, broken and f"{broken} holds NaN or infinity"]))
+        if (epoch, self._failed_step) == (0, 1):
+            cause = "It began so: look for NaN in the data, the starting weights or the loss."
+        else:
+            rate = float(keras.ops.convert_to_numpy(self.model.optimizer.learning_rate))
+            cause = f"The likeliest cause is a learning rate that is too high: it is {rate:.3g}."
+        raise FloatingPointError(
+            f"Training diverged in epoch {epoch + 1}: {signs}. {cause}{self._kept}"
+        )
+
+
+class _Checkpoints(StopIfDiverged):
     """Keeps the latest finite weights, with the optimizer's state."""
 
     def __init__(self, folder: Path, every: float) -> None:
@@ -56,18 +162,17 @@ class _Checkpoints(keras.callbacks.Callback):
         self.folder, self.every, self.last = folder, every, time.monotonic()
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        older = list(self.folder.glob(_CHECKPOINTS))
+        self._kept = f" The last good checkpoint is {max(older)}." if older else ""
+        super().on_epoch_end(epoch, logs)
         due = epoch + 1 == self.params["epochs"] or time.monotonic() - self.last >= self.every
-        if not due and math.isfinite(logs["loss"]):
-            return
-        broken = (w.path for w in self.model.weights if not np.isfinite(w.numpy()).all())
-        if (weight := next(broken, None)) or not math.isfinite(logs["loss"]):
-            raise FloatingPointError(
-                f"Training diverged in epoch {epoch + 1}: the loss is {logs['loss']}"
-                + (f", and {weight} is not finite" if weight else "")
-                + f". Try a lower learning rate. The last good checkpoint stays in {self.folder}."
-            )
-        older = list(self.folder.glob("epoch-*.weights.h5"))
-        write_atomically(self.folder / f"epoch-{epoch + 1:06}.weights.h5", self.model.save_weights)
-        for path in older:
-            path.unlink()
-        self.last = time.monotonic()
+        if due and is_chief():
+            storage.write_atomically(self.folder / f"epoch-{epoch + 1:06}.weights.h5", self._save)
+            for path in older:
+                path.unlink()
+            self.last = time.monotonic()
+
+    def _save(self, path: Path) -> None:
+        self.model.save_weights(path)
+        with h5py.File(path, "a") as file:
+            file[_GENERATORS] = [generator.numpy() for generator in _generators(self.model)]

@@ -12,9 +12,11 @@ import hxzoo
 from hxzoo import data, layers
 from hxzoo.arguments import whole
 from hxzoo.backend import hooks
+from hxzoo.data import distribution
 from hxzoo.data.images import Size, check_range, is_paths
 from hxzoo.data.labels import as_labels, balancing_weights
 from hxzoo.layers import mode
+from hxzoo.models.checkpoints import StopIfDiverged
 from hxzoo.models.frozen import Frozen, in_passes, pass_size
 from hxzoo.models.objective import Accuracy, SigmoidCrossentropy
 from hxzoo.models.parts import Parts
@@ -127,27 +129,37 @@ class Classifier(keras.Model):
             labels = x.labels
             if share := kwargs.pop("validation_split", 0):
                 x, kwargs["validation_data"] = x.hold_out(share)
-            x = x.for_training(self.image_size, kwargs.pop("batch_size", None))
+            shuffle = bool(x.shuffle or kwargs.get("shuffle", True))
+            x = x.for_training(self.image_size, kwargs.pop("batch_size", None), shuffle)
             callbacks.append(keras.callbacks.LambdaCallback(on_epoch_begin=x.set_epoch))
             kwargs["shuffle"] = False  # it shuffles itself, alike in a resumed run
         if (held := kwargs.get("validation_data")) is not None:
             if isinstance(held, tuple | list):
                 kwargs["validation_data"] = (*self._checked(*held[:2]), *held[2:])
             else:
-                kwargs["validation_data"] = self._checked(held, None)[0]
+                kwargs["validation_data"] = held = self._checked(held, None)[0]
+                if isinstance(held, data.Dataset):
+                    held.check()
         unweighted = kwargs.get("class_weight") is None and kwargs.get("sample_weight") is None
         if labels is not None and unweighted:
             kwargs["class_weight"] = balancing_weights(labels)
         kwargs["class_weight"] = kwargs.get("class_weight") or None
         if not any(isinstance(c, keras.callbacks.LearningRateScheduler) for c in callbacks):
             callbacks.append(Annealing())
+        if not any(
+            isinstance(c, StopIfDiverged | keras.callbacks.TerminateOnNaN) for c in callbacks
+        ):
+            callbacks.insert(0, StopIfDiverged())
         return super().fit(x, y, **kwargs | {"callbacks": callbacks})
 
     def evaluate(self, x: Any = None, y: Any = None, *args: Any, **kwargs: Any) -> Any:
         """As in Keras, on checked data."""
-        if not kwargs.get("_use_cached_eval_dataset"):  # set by `fit`, which has checked it
-            x, y = self._checked(x, y)
-        return super().evaluate(x, y, *args, **kwargs)
+        if distribution.shards() > 1:  # the batches that `fit` keeps are this process's only
+            kwargs.pop("_use_cached_eval_dataset", None)
+        with distribution.whole_batches():
+            if not kwargs.get("_use_cached_eval_dataset"):  # set by `fit`, which has checked it
+                x, y = self._checked(x, y)
+            return super().evaluate(x, y, *args, **kwargs)
 
     def train_on_batch(self, x: Any, y: Any = None, *args: Any, **kwargs: Any) -> Any:
         return super().train_on_batch(*self._checked(x, y), *args, **kwargs)
@@ -171,7 +183,8 @@ class Classifier(keras.Model):
         else:
             return super().predict(self._checked_stream(x), batch_size, verbose, **kwargs)
         if any(kwargs.values()) or keras.distribution.distribution():
-            return super().predict(x, batch_size, verbose, **kwargs)
+            with distribution.whole_batches():
+                return super().predict(x, batch_size, verbose, **kwargs)
         run = Frozen.of(self).compile("predict", lambda images: self(images, training=False))
         logits = []
         for images in x.images(verbose and "Predicting") if isinstance(x, data.Dataset) else [x]:
@@ -201,7 +214,10 @@ class Classifier(keras.Model):
             return self._checked_stream(x), y
         if y is None:
             raise ValueError("These images come without labels: pass them as `y`.")
-        return data.as_images(hooks.to_numpy(x)), as_labels(hooks.to_numpy(y), self.num_classes)
+        x, y = data.as_images(hooks.to_numpy(x)), as_labels(hooks.to_numpy(y), self.num_classes)
+        if (distribution.replicas() if training else distribution.shards()) > 1:  # to divide evenly
+            return data.load((x, y), image_size=x.shape[1:3], augment="none", shuffle=False), None
+        return x, y
 
     def _checked_dataset(self, dataset: data.Dataset, training: bool) -> data.Dataset:
         count, names = dataset.num_classes, dataset.class_names
