@@ -65,8 +65,14 @@ class _AnyBatch(keras.distribution.DataParallel):
         return keras.distribution.TensorLayout([None] * len(data_shape), self.device_mesh)
 
 
-def whole_batches() -> contextlib.AbstractContextManager[Any]:
-    """A scope for inference, in which batches have any size and every process sees them all."""
+def whole_batches(options: dict[str, Any] | None = None) -> contextlib.AbstractContextManager[Any]:
+    """A scope for inference, in which batches have any size and every process sees them all.
+
+    Args:
+        options: those of `evaluate`, which must not go by the share of batches that `fit` keeps.
+    """
+    if options and shards() > 1:
+        options.pop("_use_cached_eval_dataset", None)
     if not (current := _data_parallel()):
         return contextlib.nullcontext()
     return _AnyBatch(current.device_mesh, auto_shard_dataset=False).scope()

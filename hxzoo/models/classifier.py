@@ -154,9 +154,7 @@ class Classifier(keras.Model):
 
     def evaluate(self, x: Any = None, y: Any = None, *args: Any, **kwargs: Any) -> Any:
         """As in Keras, on checked data."""
-        if distribution.shards() > 1:  # the batches that `fit` keeps are this process's only
-            kwargs.pop("_use_cached_eval_dataset", None)
-        with distribution.whole_batches():
+        with distribution.whole_batches(kwargs):
             if not kwargs.get("_use_cached_eval_dataset"):  # set by `fit`, which has checked it
                 x, y = self._checked(x, y)
             return super().evaluate(x, y, *args, **kwargs)
