@@ -26,6 +26,8 @@ _MODULES = (
 _NAMES = {
     "Explanation": "explanations",
     "SurrogateTree": "trees",
+    "atlas": "explanations",
+    "contrast": "explanations",
     "convert": "models",
     "explain": "explanations",
     "explain_batches": "explanations",

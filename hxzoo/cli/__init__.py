@@ -10,7 +10,17 @@ from collections.abc import Sequence
 
 import hxzoo
 
-COMMANDS = ["list", "predict", "explain", "train", "evaluate", "tree", "export", "publish"]
+COMMANDS = [
+    "list",
+    "predict",
+    "explain",
+    "train",
+    "evaluate",
+    "report",
+    "tree",
+    "export",
+    "publish",
+]
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -1,6 +1,8 @@
 """A network's answer as one exact linear map of its input."""
 
+from hxzoo.explanations.atlas import Atlas, atlas
+from hxzoo.explanations.contrast import contrast
 from hxzoo.explanations.explanation import Explanation
 from hxzoo.explanations.linear import explain, explain_batches
 
-__all__ = ["Explanation", "explain", "explain_batches"]
+__all__ = ["Atlas", "Explanation", "atlas", "contrast", "explain", "explain_batches"]

@@ -70,6 +70,14 @@ def check_layers(leaves: list[Any]) -> layers.PixelEncoding | None:
     return working[0] if working and isinstance(working[0], layers.PixelEncoding) else None
 
 
+def has_pixel_maps(leaves: list[Any]) -> bool:
+    """Whether these layers pass `check_layers`, and start with an encoding."""
+    try:
+        return check_layers(leaves) is not None
+    except ValueError:
+        return False
+
+
 def check_sums(leaves: list[Any], contributions: np.ndarray, expected: np.ndarray) -> None:
     """Refuse contributions (B, T, ...) that miss `expected` (B, T) by more than rounding could."""
     flat = contributions.reshape(*expected.shape, -1)

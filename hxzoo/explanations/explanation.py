@@ -9,6 +9,8 @@ import numpy as np
 import hxzoo
 from hxzoo.explanations import colour
 
+_ROWS_SHOWN, _TARGETS_SHOWN = 8, 3
+
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Explanation:
@@ -47,6 +49,11 @@ class Explanation:
     def __repr__(self) -> str:
         return f"<Explanation of {len(self)} inputs, weights {self.weights.shape}>"
 
+    @property
+    def has_colours(self) -> bool:
+        """Whether the weights are those of the six-channel encoding of pictures."""
+        return self.weights.ndim == 5 and self.weights.shape[-1] == 6
+
     def to_rgba(self, smooth: int | None = None, percentile: float = 99.5) -> np.ndarray:
         """Colour pictures (B, T, H, W, 4) in 0–1: the weights' colour, as opaque as they are large.
 
@@ -54,7 +61,7 @@ class Explanation:
             smooth: the side of the box that smooths the opacity; by default 15 at 224 px, 9 at 160.
             percentile: the opacity at this percentile of a picture becomes 1.
         """
-        if self.weights.ndim != 5 or self.weights.shape[-1] != 6:
+        if not self.has_colours:
             raise ValueError(
                 "Colour pictures need a model of the six-channel encoding, with weights "
                 f"(B, T, H, W, 6). These have shape {self.weights.shape}; use `contributions`."
@@ -68,6 +75,17 @@ class Explanation:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write `plot()` to a file, in the format that its suffix names."""
         self.plot().savefig(path)
+
+    def _repr_html_(self) -> str | None:
+        """In a notebook, the figure of the first few inputs and targets."""
+        if not self.has_colours:
+            return None
+        shown = {f.name: getattr(self, f.name)[:_ROWS_SHOWN, :_TARGETS_SHOWN] for f in fields(self)}
+        part = replace(self, **shown | {"images": self.images[:_ROWS_SHOWN]})
+        note = "{} of {} images, {} of {} targets".format(
+            *np.ravel([part.logits.shape, self.logits.shape], "F")
+        )
+        return hxzoo.report.notebook_html([(part.plot(), note)])
 
     def _panels(self) -> tuple[np.ndarray, ...]:
         return self.images, self.to_rgba(), self.contributions, self.names, self.logits

@@ -29,6 +29,7 @@ def explain(
     layer: str | None = None,
     unit: Any = None,
     position: Any = None,
+    weights: bool = True,
     verbose: bool = True,
 ) -> Explanation:
     """Explain outputs of any Keras model that is made of dynamic linear layers.
@@ -40,10 +41,11 @@ def explain(
         layer: the name of a layer, to explain its units in place of the classes.
         unit: the units, in any form that `targets` takes.
         position: the place in the layer's feature map; by default where each unit is largest.
+        weights: False keeps only the contributions: a seventh of the memory, but no colours.
         verbose: show a progress bar while files take a while.
     """
-    options = {"layer": layer, "unit": unit, "position": position, "verbose": verbose}
-    parts = list(explain_batches(model, inputs, targets, **options))
+    options: Any = {"layer": layer, "unit": unit, "position": position, "verbose": verbose}
+    parts = list(explain_batches(model, inputs, targets, weights=weights, **options))
     if len(parts) == 1:
         return parts[0]
     names = (field.name for field in fields(Explanation))
@@ -58,6 +60,7 @@ def explain_batches(
     layer: str | None = None,
     unit: Any = None,
     position: Any = None,
+    weights: bool = True,
     verbose: bool = True,
 ) -> Iterator[Explanation]:
     """As `explain`, but yield files a batch at a time, so that memory does not grow with them."""
@@ -65,7 +68,7 @@ def explain_batches(
         raise ValueError("`unit` and `position` need `layer`, the name of the layer that has them.")
     if unit is not None and targets is not None:
         raise ValueError("Pass `targets` for classes, or `layer` and `unit` for neurons, not both.")
-    explainer = _Explainer(model, layer)
+    explainer = _Explainer(model, layer, weights)
     batches: Any
     if is_paths(inputs) or isinstance(inputs, data.Dataset):
         if explainer.encoding is None:
@@ -89,11 +92,11 @@ def explain_batches(
 class _Explainer:
     """Explains the outputs of one model, or of one of its layers."""
 
-    def __init__(self, model: keras.Model, layer: str | None) -> None:
+    def __init__(self, model: keras.Model, layer: str | None, weights: bool = True) -> None:
         if hasattr(model, "check_recovered"):  # fresh from `convert`
             model.check_recovered("explained")
-        self.model, self.layer = model, layer
-        self.part = model if layer is None else _up_to(model, layer)
+        self.model, self.layer, self.weights = model, layer, weights
+        self.part = model if layer is None else up_to(model, layer)
         self.leaves = leaves(self.part)
         self.encoding = check_layers(self.leaves)
 
@@ -120,7 +123,7 @@ class _Explainer:
             if len(position) != len(self.grid) or not all((position >= 0) & (position < self.grid)):
                 raise ValueError(f"`position` must lie within {self.grid}. Received: {position}")
             place = int(np.ravel_multi_index(tuple(position), self.grid))
-        run = Frozen.of(self.model).compile(("explain", self.layer), self._rows)
+        run = Frozen.of(self.model).compile(("explain", self.layer, self.weights), self._rows)
         seen = (self.encoding and self.encoding.image_size) or batch.shape[1:-1]
         results: list[np.ndarray] = []
         for first in range(0, targets.shape[1], _TARGETS_A_PASS):
@@ -162,7 +165,7 @@ class _Explainer:
             ops.argmax(ops.max(seeds, axis=2), axis=-1),
             ops.argmax(ops.max(seeds, axis=3), axis=-1),
             ops.sum(seeds * y[:, None], axis=(2, 3)),
-            weights,
+            weights if self.weights else weights[..., :0],
             ops.sum(contributions, axis=-1) if len(x.shape) > 2 else contributions,
         ]
 
@@ -182,7 +185,7 @@ def _seeds_of(units: Tensor, places: Tensor) -> Callable[[Tensor], Tensor]:
     return seeds
 
 
-def _up_to(model: keras.Model, name: str) -> keras.Model:
+def up_to(model: keras.Model, name: str) -> keras.Model:
     """The part of a functional or sequential model that ends at a layer."""
     parts = Frozen.of(model).parts
     if name not in parts:

@@ -1,17 +1,32 @@
 from hxzoo.metrics.colour_fidelity import colour_fidelity, mean_colour_fidelity
+from hxzoo.metrics.faithfulness import deletion_insertion, random_weights_check
 from hxzoo.metrics.flip_ratio import FlipRatio, FlipRatioLogger
+from hxzoo.metrics.methods import attribute
 from hxzoo.metrics.noise import add_noise, noise_robustness
+from hxzoo.metrics.pointing import PointingGame, localisation, pointing_game
+from hxzoo.metrics.robustness import map_robustness, tree_robustness
 from hxzoo.metrics.scores import auroc, score
+from hxzoo.metrics.surroundings import spread, surroundings
 from hxzoo.metrics.tree_checks import check_tree
 
 __all__ = [
     "FlipRatio",
     "FlipRatioLogger",
+    "PointingGame",
     "add_noise",
+    "attribute",
     "auroc",
     "check_tree",
     "colour_fidelity",
+    "deletion_insertion",
+    "localisation",
+    "map_robustness",
     "mean_colour_fidelity",
     "noise_robustness",
+    "pointing_game",
+    "random_weights_check",
     "score",
+    "spread",
+    "surroundings",
+    "tree_robustness",
 ]

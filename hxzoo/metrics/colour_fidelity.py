@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from hxzoo.explanations import Explanation, explain_batches
+from hxzoo.metrics.probing import class_numbers, evenly
 from hxzoo.ops import epsilon
 
 
@@ -28,7 +29,6 @@ def colour_fidelity(explanation: Explanation, smooth: int | None = None) -> np.n
 def mean_colour_fidelity(model: Any, dataset: Any, images: int = 100) -> float:
     """The mean for the true class, over `images` that are evenly spread through `dataset`."""
     dataset = model.align(dataset)
-    sample = dataset.take(np.unique(np.linspace(0, dataset.num_examples - 1, images).astype(int)))
-    labels = sample.labels if sample.labels.ndim == 1 else sample.labels.argmax(axis=1)
-    batches = explain_batches(model, sample, labels[:, None])
+    sample = dataset.take(evenly(dataset.num_examples, images))
+    batches = explain_batches(model, sample, class_numbers(sample)[:, None])
     return float(np.concatenate([colour_fidelity(batch) for batch in batches]).mean())

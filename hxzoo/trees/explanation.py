@@ -11,8 +11,9 @@ import numpy as np
 from keras import ops
 from scipy.special import softmax
 
+import hxzoo
 from hxzoo.explanations import Explanation, explain
-from hxzoo.explanations.checks import check_layers
+from hxzoo.explanations.checks import has_pixel_maps
 from hxzoo.manifolds.vectors import norm
 from hxzoo.models.frozen import leaves
 from hxzoo.trees import figures
@@ -60,6 +61,13 @@ class TreeExplanation:
 
     def __repr__(self) -> str:
         return f"<TreeExplanation of {len(self)} images>"
+
+    def _repr_html_(self) -> str | None:
+        """In a notebook, the first few image trees with their rules."""
+        if self.patches is None and self.contributions is None:
+            return None
+        texts = [f"image {n} of {len(self)}\n{rules}" for n, rules in enumerate(self.rules[:3], 1)]
+        return hxzoo.report.notebook_html([(self.plot(n), text) for n, text in enumerate(texts)])
 
     @property
     def rules(self) -> list[str]:
@@ -141,10 +149,7 @@ class _Matches(keras.Model):
 
 def pixel_maps(tree: TreeNetwork, images: np.ndarray) -> Explanation | None:
     """The exact map of every token's match, or None if the teacher is not a B-cos network."""
-    try:
-        if check_layers(leaves(tree.teacher)) is None:
-            return None
-    except ValueError:
+    if not has_pixel_maps(leaves(tree.teacher)):
         return None
     # In a closure, out of sight of Keras's tracking and saving; kept, so that it compiles once.
     if "_matches" not in vars(tree):

@@ -155,6 +155,12 @@ class SurrogateTree(Distiller):
         radius = None if self.geometry == "euclidean" else self.curvature**-0.5
         return figures.disc_figure(self.knowledge, self.embeddings(), radius)
 
+    def _repr_html_(self) -> str | None:
+        """In a notebook, the disc and the rules."""
+        if not self.fitted:
+            return None
+        return hxzoo.report.notebook_html([(self.plot_disc(), self.knowledge.tree().to_text())])
+
     def save_to_preset(self, folder: str | os.PathLike[str], **facts: Any) -> Any:
         """Save the tree with its teacher, for `hxzoo.from_preset`: see `hxzoo.save_to_preset`."""
         self._require_fit()

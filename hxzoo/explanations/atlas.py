@@ -1,0 +1,157 @@
+"""What each unit of a layer responds to: the neuron atlas of the PHB-cos paper's Fig. 2."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+import hxzoo
+from hxzoo import data
+from hxzoo.arguments import whole
+from hxzoo.explanations import colour
+from hxzoo.explanations.checks import check_layers
+from hxzoo.explanations.explanation import Explanation
+from hxzoo.explanations.linear import explain, up_to
+from hxzoo.explanations.targets import resolve_targets
+from hxzoo.models.frozen import Frozen, in_passes, leaves, pass_size
+from hxzoo.ops import epsilon
+from hxzoo.typing import Tensor
+
+_UNITS_SHOWN = 8
+_REACH, _SMALLEST_CROP = 5, 20  # a crop's side in deviations of its weights, and at least in pixels
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Atlas:
+    """The K most activating images of each of U units, strongest first.
+
+    Attributes:
+        units: (U,), the channels of `layer`.
+        examples: (U, K), where each image is in the data.
+        explanation: of U · K images, unit by unit, each at the place where its unit is largest.
+    """
+
+    layer: str
+    units: np.ndarray
+    examples: np.ndarray
+    explanation: Explanation
+
+    def __len__(self) -> int:
+        return len(self.units)
+
+    def __getitem__(self, rows: Any) -> "Atlas":
+        """The atlas of some of its rows."""
+        rows = np.atleast_1d(np.arange(len(self))[rows])
+        flat = np.arange(self.examples.size).reshape(self.examples.shape)[rows].ravel()
+        return Atlas(self.layer, self.units[rows], self.examples[rows], self.explanation[flat])
+
+    def __repr__(self) -> str:
+        return f"<Atlas of {len(self)} units of {self.layer!r}>"
+
+    @property
+    def activations(self) -> np.ndarray:
+        """(U, K), each unit's largest value in each of its images."""
+        return self.explanation.logits.reshape(self.examples.shape)
+
+    def crops(self) -> list[list[tuple[np.ndarray, np.ndarray]]]:
+        """For each unit's images, the square that the unit looks at: RGB in 0–255, and its RGBA."""
+        e, crops = self.explanation, []
+        for image, [weights], [plane] in zip(e.images, e.weights, e.contributions, strict=True):
+            box = _square_around(np.square(weights, dtype="float64").sum(axis=-1))
+            smooth = max(colour.smoothing_for(plane[box].shape), 3)
+            crops.append((image[box], colour.to_rgba(weights[box], plane[box], smooth)))
+        top = self.examples.shape[1]
+        return [crops[start : start + top] for start in range(0, len(crops), top)]
+
+    def plot(self) -> Any:
+        """A matplotlib figure with each unit's crops above their explanations."""
+        return hxzoo.report.plot_atlases({self.layer: self})
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write `plot()` to a file, in the format that its suffix names."""
+        self.plot().savefig(path)
+
+    def _repr_html_(self) -> str:
+        part = self[:_UNITS_SHOWN]
+        return hxzoo.report.notebook_html([(part.plot(), f"{len(part)} of {len(self)} units")])
+
+
+def _square_around(mass: np.ndarray) -> tuple[slice, ...]:
+    """The square, within a picture, that holds most of `mass` (H, W)."""
+    mass = mass / (mass.sum() or 1)
+    places = np.indices(mass.shape).reshape(2, -1)
+    centre = places @ mass.ravel()
+    deviation = np.sqrt((places - centre[:, None]) ** 2 @ mass.ravel()).max()
+    side = min(max(round(_REACH * deviation), _SMALLEST_CROP), *mass.shape)
+    corner = np.clip(np.rint(centre - (side - 1) / 2), 0, np.subtract(mass.shape, side))
+    return tuple(slice(int(start), int(start) + side) for start in corner)
+
+
+def atlas(
+    model: keras.Model,
+    images: Any,
+    layer: str,
+    units: Any = None,
+    top: int = 3,
+    limit: int | None = None,
+) -> Atlas:
+    """Find and explain each unit's `top` most activating images, reading each image once.
+
+    Only images that are among some unit's best so far are held in memory.
+
+    Args:
+        images: an array, files, a folder or a `hxzoo.data.Dataset`.
+        layer: the name of a layer of a B-cos network.
+        units: the numbers of its channels; by default all.
+        limit: keep only this many units: those whose best images stand out most from their others.
+    """
+    top, part = whole("top", top), up_to(model, layer)
+    encoding = check_layers(leaves(part))
+    if encoding is None:
+        raise ValueError("An atlas needs a model of pictures, which starts with a PixelEncoding.")
+    names = [f"{layer}[{unit}]" for unit in range(part.output.shape[-1])]
+    [units] = resolve_targets("all" if units is None else units, 1, names)
+    dataset = images if isinstance(images, data.Dataset) else data.load(images)
+
+    def peaks(batch: Tensor) -> Tensor:
+        y = part(batch, training=False)
+        return ops.max(ops.reshape(y, (y.shape[0], -1, y.shape[-1])), axis=1)
+
+    run = Frozen.of(model).compile(("peaks", layer), peaks)
+    best = _Best(top, len(units))
+    for batch in dataset.for_inference(encoding.image_size).images("Searching"):
+        for rows, [values] in in_passes(run, pass_size(batch.shape[1:3]), batch):
+            best.add(batch[rows], values[:, units])
+    kept = slice(None) if limit is None else np.argsort(-best.prominence())[: whole("limit", limit)]
+    units, examples = units[kept], best.examples.T[kept]
+    chosen = np.stack([best.images[example] for example in examples.flat])
+    wanted = np.repeat(units, examples.shape[1])[:, None]
+    return Atlas(layer, units, examples, explain(model, chosen, layer=layer, unit=wanted))
+
+
+class _Best:
+    """The largest values (top, units) so far, with their images, and the moments of all values."""
+
+    def __init__(self, top: int, units: int) -> None:
+        self.top, self.count, self.moments = top, 0, np.zeros((2, units))
+        self.values, self.examples = np.empty((0, units)), np.empty((0, units), int)
+        self.images: dict[int, np.ndarray] = {}
+
+    def add(self, images: Iterable[np.ndarray], values: np.ndarray) -> None:
+        numbers = self.count + np.indices(values.shape)[0]
+        self.images |= dict(enumerate(map(np.copy, images), self.count))
+        self.count += len(values)
+        self.moments += [values.sum(axis=0), np.square(values, dtype="float64").sum(axis=0)]
+        values, numbers = np.vstack([self.values, values]), np.vstack([self.examples, numbers])
+        order = np.argsort(-values, axis=0, kind="stable")[: self.top]
+        self.values, self.examples = (np.take_along_axis(x, order, 0) for x in (values, numbers))
+        self.images = {number: self.images[number] for number in np.unique(self.examples).tolist()}
+
+    def prominence(self) -> np.ndarray:
+        """How many deviations each unit's last kept value lies above its mean."""
+        mean, square = self.moments / self.count
+        return (self.values[-1] - mean) / (np.sqrt((square - mean**2).clip(0)) + epsilon.DIVISOR)

@@ -1,0 +1,51 @@
+"""Why this class, and not that one."""
+
+from dataclasses import replace
+from typing import Any
+
+import keras
+import numpy as np
+
+from hxzoo.explanations.explanation import Explanation
+from hxzoo.explanations.linear import explain
+from hxzoo.explanations.targets import resolve_targets
+
+
+def contrast(model: keras.Model, inputs: Any, target: Any = None, rival: Any = None) -> Explanation:
+    """Explain the lead of one class over another, which is the difference of their two rows.
+
+    What speaks for both cancels. The result's `logits` are the leads, and its contributions sum to
+    them: positive for `target`, and negative for `rival`.
+
+    Args:
+        inputs: as in `hxzoo.explain`.
+        target, rival: one class for all inputs, or an array (B, 1). Each that is left out is the
+            highest-scoring class but for the other: by default the prediction and the runner-up.
+    """
+    logits = np.array(model.predict(inputs, verbose=0))
+    if logits.ndim != 2 or logits.shape[1] < 2:
+        raise ValueError(f"A contrast needs two classes or more. The outputs are {logits.shape}.")
+    names = list(getattr(model, "class_names", None) or map(str, range(logits.shape[1])))
+    pairs = np.empty((len(logits), 2), "int32")
+    for column, given in sorted(enumerate((target, rival)), key=lambda pair: pair[1] is None):
+        best = logits.argmax(axis=1)[:, None]
+        chosen = resolve_targets(best if given is None else given, len(logits), names)
+        if chosen.shape[1] != 1:
+            raise ValueError(f"`target` and `rival` are one class an input. Received: {given!r}")
+        np.put_along_axis(logits, chosen, -np.inf, axis=1)
+        pairs[:, column] = chosen[:, 0]
+    if (pairs[:, 0] == pairs[:, 1]).any():
+        raise ValueError("`target` and `rival` must be different classes.")
+    return difference(explain(model, inputs, pairs))
+
+
+def difference(pairs: Explanation) -> Explanation:
+    """The explanation of each input's first target less its second."""
+    linear = ("logits", "bias", "weights", "contributions")
+    return replace(
+        pairs,
+        targets=pairs.targets[:, :1],
+        positions=pairs.positions[:, :1],
+        names=pairs.names[:, :1] + ", not " + pairs.names[:, 1:2],
+        **{name: getattr(pairs, name)[:, :1] - getattr(pairs, name)[:, 1:2] for name in linear},
+    )

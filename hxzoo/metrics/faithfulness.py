@@ -1,0 +1,105 @@
+"""Whether maps follow the model: deletion and insertion, and the check with random weights."""
+
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+from scipy import special, stats
+
+from hxzoo.arguments import one_of, whole
+from hxzoo.metrics import probing
+from hxzoo.metrics.methods import Method, attribute, classes_of
+from hxzoo.metrics.tree_checks import _scrambled as scrambled
+from hxzoo.models.frozen import leaves
+from hxzoo.trees.teacher import to_logits
+
+
+class Curves(NamedTuple):
+    """The probability of each image's class, as its pixels go or come in the order of its map."""
+
+    shares: np.ndarray
+    """(steps + 1,), the share of the pixels that have been deleted or inserted."""
+    deletion: np.ndarray
+    """(B, steps + 1). It falls quickly if the map is right."""
+    insertion: np.ndarray
+    """(B, steps + 1). It rises quickly if the map is right."""
+
+    @property
+    def areas(self) -> dict[str, float]:
+        """The mean area under each curve: lower is better for deletion, higher for insertion."""
+        curves = {"deletion": self.deletion, "insertion": self.insertion}
+        return {name: float(np.trapezoid(y, self.shares).mean()) for name, y in curves.items()}
+
+
+def deletion_insertion(
+    model: keras.Model,
+    images: Any,
+    targets: Any = None,
+    method: Method = "bcos",
+    steps: int = 20,
+    smooth: int | None = None,
+    **options: Any,
+) -> Curves:
+    """The curves of Petsiuk et al. (2018). An absent pixel has the image's mean colour.
+
+    Args:
+        targets: one class for all images, or an array (B, 1); by default the predictions.
+        method, **options: those of `attribute`.
+        smooth: the box that smooths each map, by default 15 px. Single pixels would be deleted in
+            patterns that upset a network for reasons that have nothing to do with the class.
+    """
+    images = probing.as_seen(model, images)
+    classes = _one_class(model, images, targets)
+    smooth = probing.smoothing(min(images.shape[1:3])) if smooth is None else smooth
+    maps = probing.smoothed(attribute(model, images, classes, method, **options), smooth)
+    inserted = np.tri(whole("steps", steps) + 1, steps, -1, bool)
+    curves = []
+    for image, [number], [plane] in zip(images, classes, maps, strict=True):
+        ranks = stats.rankdata(-plane, "ordinal").astype(int).reshape(plane.shape) - 1
+        kept = np.vstack([~inserted, inserted])
+        outputs = probing.masked_scores(model, image, ranks * steps // plane.size, kept)
+        column = number if outputs.shape[1] > 1 else 1
+        curves.append(special.softmax(to_logits(outputs), axis=1)[:, column])
+    return Curves(np.linspace(0, 1, steps + 1), *np.hsplit(np.array(curves), 2))
+
+
+def random_weights_check(
+    model: keras.Model,
+    images: Any,
+    targets: Any = None,
+    method: Method = "bcos",
+    layers: str = "all",
+    seed: int = 0,
+    **options: Any,
+) -> np.ndarray:
+    """The rank correlation (B,) of each map with the one that random weights give.
+
+    This is the check of Adebayo et al. (2018). A method that explains the model scores near 0,
+    and an edge detector scores 1. A map that is constant has no ranks, and gives NaN. The entries
+    of the model's kernels are shuffled for a while, and then put back.
+
+    Args:
+        layers: "all", or "head" for the last layer with a kernel.
+    """
+    images = probing.as_seen(model, images)
+    classes = _one_class(model, images, targets)
+    part = model
+    if one_of("layers", layers, ["all", "head"]) == "head":
+        part = [layer for layer in leaves(model) if hasattr(layer, "kernel")][-1]
+    trained = attribute(model, images, classes, method, **options)
+    with scrambled(part, np.random.default_rng(seed)):
+        random = attribute(model, images, classes, method, **options)
+    a, b = (stats.rankdata(maps.reshape(len(maps), -1), axis=1) for maps in (trained, random))
+    a, b = a - a.mean(), b - b.mean()  # all rows of ranks have one mean
+    with np.errstate(invalid="ignore"):
+        return (a * b).sum(axis=1) / np.sqrt((a * a).sum(axis=1) * (b * b).sum(axis=1))
+
+
+def _one_class(model: keras.Model, images: np.ndarray, targets: Any) -> np.ndarray:
+    classes = classes_of(model, images, targets)
+    if classes.shape[1] != 1:
+        raise ValueError(
+            f"This measure takes one class an image, and `targets` names {classes.shape[1]}. "
+            "For each image's own, pass labels[:, None]."
+        )
+    return classes

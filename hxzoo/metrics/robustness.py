@@ -1,0 +1,74 @@
+"""How steady a model's maps and a tree's symbols are under noise, on the same noisy copies."""
+
+import functools
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+
+from hxzoo.metrics import probing
+from hxzoo.metrics.methods import Method, attribute
+from hxzoo.metrics.noise import Robustness, noise_robustness
+from hxzoo.metrics.tree_checks import _top_pictures as top_pictures
+from hxzoo.trees import SurrogateTree
+
+
+def map_robustness(
+    model: keras.Model,
+    images: Any,
+    kind: str = "gaussian",
+    method: Method = "bcos",
+    copies: int = 100,
+    **options: Any,
+) -> Robustness:
+    """`noise_robustness` of the map of each copy's own prediction, which is what a user is shown.
+
+    Args:
+        images: two or more, in 0–255. The noise is added at the size at which the model sees them.
+        method, **options: those of `attribute`.
+    """
+    return noise_robustness(
+        functools.partial(attribute, model, method=method, **options),
+        probing.as_seen(model, images),
+        kind,
+        copies=copies,
+        predict=functools.partial(probing.scores, model),
+    )
+
+
+class TreeRobustness(NamedTuple):
+    """The figures of one tree under one kind of noise."""
+
+    pictures: Robustness
+    """Of the top symbols' pictures, with the teacher's flip rate."""
+    changed: list[float]
+    """For each level from the leaves up, the share of copies whose image tree has other symbols."""
+    moved: list[float]
+    """For each level from the leaves up, the share of tokens that take another symbol."""
+    class_flips: float
+    """The share of copies on which the tree changes its class."""
+
+
+def tree_robustness(
+    tree: SurrogateTree, images: Any, kind: str = "gaussian", copies: int = 100
+) -> TreeRobustness:
+    """How a tree's pictures and image trees change, on the copies that `map_robustness` draws."""
+    reads = []  # the clean images, then the copies of each
+
+    def pictures(batch: np.ndarray) -> np.ndarray:
+        reads.append(tree.read(batch))
+        return top_pictures(tree, reads[-1])
+
+    images = probing.as_seen(tree.teacher, images)
+    figures = noise_robustness(
+        pictures, images, kind, copies=copies, predict=lambda _: reads[-1].logits
+    )
+    knowledge, (clean, *noisy) = tree.knowledge, (tree.symbols(read)[0] for read in reads)
+    before, after = np.repeat(clean, copies, axis=0), np.concatenate(noisy)
+    levels = list(zip(knowledge.ascend(before), knowledge.ascend(after), strict=True))
+    return TreeRobustness(
+        figures,
+        [float(np.mean([set(a) != set(b) for a, b in zip(*x, strict=True)])) for x in levels],
+        [float(np.mean(old != new)) for old, new in levels],
+        float(np.mean(knowledge.predict(before) != knowledge.predict(after))),
+    )

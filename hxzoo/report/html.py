@@ -1,0 +1,74 @@
+"""Pages that hold all that they show. Templates escape every value, so names stay text."""
+
+import base64
+import functools
+import io
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import hxzoo
+
+PICTURE_BYTES = 7_500
+"""The most that a picture takes by default. Two for each of 1,000 images come to 20 MB of page."""
+
+
+def picture(pixels: np.ndarray, side: int = 176, budget: int = PICTURE_BYTES) -> str:
+    """RGB in 0–255 as a WebP data address, no longer than `side`, made coarser until it fits."""
+    image, quality = hxzoo.data.images.to_pillow(pixels).copy(), 80
+    while True:
+        image.thumbnail((side, side))
+        image.save(file := io.BytesIO(), "WEBP", quality=quality, method=2)
+        if file.tell() <= budget:
+            return _address("webp", file)
+        side, quality = (side, quality - 20) if quality > 40 else (side * 3 // 4, quality)
+
+
+def _address(kind: str, file: io.BytesIO) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"
+
+
+@functools.cache
+def _templates() -> Any:
+    import jinja2
+
+    return jinja2.Environment(
+        loader=jinja2.PackageLoader("hxzoo.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+
+
+def render(template: str, **values: Any) -> str:
+    return _templates().get_template(template).render(version=hxzoo.__version__, **values)
+
+
+def notebook_html(figures: Sequence[tuple[Any, str]]) -> str:
+    """Matplotlib figures, each above its text, for a `_repr_html_`."""
+    parts = []
+    for figure, text in figures:
+        figure.savefig(file := io.BytesIO(), format="png")
+        parts.append((_address("png", file), text))
+    return render("notebook.html", figures=parts)
+
+
+def destination(path: str | os.PathLike[str]) -> Path:
+    """`path`, checked before the work starts. Its suffix keeps a slip from overwriting an input."""
+    path = Path(path).expanduser()
+    if path.suffix.lower() not in (".html", ".htm") or path.is_dir():
+        raise ValueError(f"A report is written to a file that ends in .html. Received: {path}")
+    return path
+
+
+def short_names(dataset: Any) -> list[str]:
+    """Each example's file, without the folders that they all share; or else its number."""
+    if dataset.paths is None:
+        return [f"image {number}" for number in range(dataset.num_examples)]
+    paths = [Path(os.path.abspath(path)) for path in dataset.paths]
+    root = os.path.commonpath([path.parent for path in paths])
+    return [path.relative_to(root).as_posix() for path in paths]

@@ -1,0 +1,45 @@
+"""One call for the report of a classifier or of a tree."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import hxzoo
+from hxzoo.arguments import whole
+from hxzoo.report import html
+from hxzoo.storage import write_atomically
+
+
+def write_html(
+    model: Any,
+    images: Any = None,
+    path: str | os.PathLike[str] = "report.html",
+    title: str | None = None,
+    limit: int = 1000,
+    **options: Any,
+) -> Path:
+    """Write one HTML file that needs nothing else, and no network. It holds copies of the images.
+
+    Args:
+        model: an hxzoo classifier, or a fitted `SurrogateTree`.
+        images: a folder, files, an array or a `hxzoo.data.Dataset`, with labels or without.
+            A tree can do without them, and then shows no examples.
+        limit: the most images to show. A classifier's scores and confusion matrix count them all.
+        **options: for a classifier, `layers`: the names of those in the atlas. For a tree,
+            `pixel_range`: what its teacher takes for black and white, if files are given.
+    """
+    path, limit = html.destination(path), whole("limit", limit)
+    if isinstance(model, hxzoo.SurrogateTree):
+        from hxzoo.report.knowledge_page import describe
+    elif isinstance(model, hxzoo.models.Classifier):
+        from hxzoo.report.model_page import describe  # type: ignore[assignment]
+    else:
+        raise ValueError(
+            f"A report is of an hxzoo classifier or a SurrogateTree, and this is a "
+            f"{type(model).__name__}. Convert it with `hxzoo.convert`, or fit a tree to it."
+        )
+    title = title or getattr(getattr(model, "origin", None), "name", None) or model.name
+    page = html.render(**describe(model, images, limit, **options), title=title)
+    # A file's name may hold bytes that are no text.
+    write_atomically(path, lambda draft: draft.write_text(page, "utf-8", "replace"))
+    return path

@@ -1,0 +1,51 @@
+import numpy as np
+import pytest
+from detector import NAMES, detector, swatches
+from PIL import Image
+
+from hxzoo.cli import main
+
+pytestmark = pytest.mark.only_on("torch")
+
+
+@pytest.fixture(scope="module")
+def command(tmp_path_factory):
+    root = tmp_path_factory.mktemp("evaluate")
+    detector().save_to_preset(root / "model")
+    for number, image in enumerate(swatches(np.arange(8) % 4).astype("uint8")):
+        (folder := root / "data" / NAMES[number % 4]).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(folder / f"{number}.png")
+    return ["evaluate", str(root / "data"), "-p", str(root / "model")]
+
+
+def figures(capsys):
+    lines = (line.split("\t") for line in capsys.readouterr().out.splitlines())
+    return {name: float(value) for name, value in lines}
+
+
+def test_by_default_only_the_answers_are_scored(command, capsys):
+    assert main(command) == 0
+    assert figures(capsys) == {"images": 8, "accuracy": 1, "balanced_accuracy": 1, "auroc": 1}
+
+
+def test_each_measure_is_printed_for_each_method(command, capsys):
+    measures = "--pointing 2 --grids 3 --deletion --random-weights --robustness --copies 2"
+    methods = "--colour-fidelity --method bcos --method random"
+    assert main(command + measures.split() + methods.split()) == 0
+    found = figures(capsys)
+    assert found["bcos.pointing_2x2"] == 1 and 0.15 < found["random.pointing_2x2"] < 0.35
+    assert found["colour_fidelity"] == pytest.approx(0.75, abs=0.02)  # black has no hue to match
+    assert {"bcos.deletion", "bcos.random_weights", "random.poisson_ratio"} < set(found)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--pointing 3", "needs 9 classes"),
+        ("--deletion --method cam", "must be one of"),
+        ("--method lime", "--method needs"),
+    ],
+)
+def test_errors_name_their_cause(command, capsys, options, message):
+    assert main(command + options.split()) == 1
+    assert message in capsys.readouterr().err

@@ -1,0 +1,97 @@
+"""What the experiments on explanations share: arguments, data, saved rows and Markdown."""
+
+import argparse
+import functools
+import json
+import os
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import hxzoo
+from hxzoo.cli.common import DEFAULT_PRESET
+from hxzoo.metrics.probing import evenly
+
+Row = dict[str, Any]
+
+TINY = [
+    "bcos_resnet_tiny_real_imagenette",
+    "phbcos_resnet_tiny_quaternion_imagenette",
+    DEFAULT_PRESET,
+    "phbcos_resnet_tiny_n6_imagenette",
+]
+BCOS = [*TINY, "phbcos_resnet_small_n6_imagenette", "phbcos_densenet121_n6_imagenette"]
+TITLES = {
+    "bcos": "B-cos",
+    "gradient_x_input": "Gradient × input",
+    "grad_cam": "Grad-CAM",
+    "deeplift": "DeepLIFT",
+    "crp": "CRP",
+    "lime": "LIME",
+    "shap": "SHAP",
+}
+SAMPLING = ("lime", "shap")
+
+load_preset = functools.cache(hxzoo.from_preset)
+
+
+def parser(
+    description: str | None, presets: Sequence[str], methods: Sequence[str] = ()
+) -> argparse.ArgumentParser:
+    """The arguments of every experiment."""
+    parser, data = argparse.ArgumentParser(description=description), os.environ.get("HXZOO_DATA")
+    parser.add_argument("presets", nargs="*", default=presets, help="names or folders")
+    parser.add_argument("--data", type=Path, default=data, required=not data, help="$HXZOO_DATA")
+    parser.add_argument("--subset", type=int, help="use only this many of the validation images")
+    parser.add_argument("--rows", type=Path, help="a file that keeps results, so that runs resume")
+    parser.add_argument("--table", action="store_true", help="print what --rows has; run nothing")
+    if methods:
+        parser.add_argument("--methods", nargs="+", default=methods, choices=methods)
+    return parser
+
+
+def run(
+    args: argparse.Namespace,
+    measure: Callable[[argparse.Namespace, list[Row]], Iterable[Row]],
+    *tables: Callable[[list[Row]], list[list[str]]],
+) -> None:
+    """Keep the rows that `measure` adds to those so far, and print the tables of them all."""
+    saved = args.rows.read_text().splitlines() if args.rows and args.rows.exists() else []
+    rows = list(map(json.loads, saved))
+    for row in () if args.table else measure(args, rows):
+        rows.append(row)
+        if args.rows:
+            with args.rows.open("a") as file:
+                print(json.dumps(row), file=file)
+    for header, *body in (tabulate(rows) for tabulate in tables):
+        for cells in (header, ["---"] * len(header), *body):
+            print("|", " | ".join(cells), "|")
+        print()
+
+
+def having(rows: list[Row], **fields: Any) -> list[Row]:
+    return [row for row in rows if fields.items() <= row.items()]
+
+
+def distinct(rows: list[Row], *names: str) -> list[Any]:
+    """The combinations of these fields, in the order in which they first come."""
+    return list(dict.fromkeys(tuple(row[name] for name in names) for row in rows))
+
+
+def validation(model: Any, args: argparse.Namespace) -> Any:
+    """Imagenette val with the model's labels, decoded once at its size."""
+    dataset = model.align(hxzoo.data.load(args.data / "imagenette", "val"))
+    images = _decoded(args.data, model.image_size, args.subset)
+    labels = dataset.labels[evenly(dataset.num_examples, len(images))]
+    return hxzoo.data.load((images, labels), batch_size=256, class_names=model.class_names)
+
+
+@functools.lru_cache(maxsize=1)
+def _decoded(root: Path, size: tuple[int, int], subset: int | None) -> np.ndarray:
+    paths = np.array(hxzoo.data.load(root / "imagenette", "val").paths)
+    paths = paths[evenly(len(paths), subset or len(paths))]
+    with ThreadPoolExecutor(4) as pool:
+        return np.stack(list(pool.map(lambda path: hxzoo.data.read_image(path, size), paths)))

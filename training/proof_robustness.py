@@ -1,0 +1,82 @@
+"""Robustness to noise of a tree, and of its teacher's maps, on one held-out image of each class."""
+
+import argparse
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import proof_common as common
+from proof_common import SAMPLING, Row, distinct, having
+
+import hxzoo
+from hxzoo import metrics
+from hxzoo.metrics.noise import NOISES
+from hxzoo.metrics.probing import sample
+
+TITLES = {"tree": "Tree"} | common.TITLES
+
+
+def _images(model: Any, args: argparse.Namespace) -> np.ndarray:
+    if isinstance(model, hxzoo.models.Classifier):
+        dataset = model.align(hxzoo.data.load(args.data / "imagenette", "val"))
+        return sample(model, dataset.take(np.unique(dataset.labels, return_index=True)[1]), 10)[0]
+    mnist = np.load(args.data / "mnist.npz")
+    return mnist["x_test"][np.unique(mnist["y_test"], return_index=True)[1], ..., None]
+
+
+def measure(args: argparse.Namespace, rows: list[Row]) -> Iterator[Row]:
+    for preset in args.presets:
+        tree = common.load_preset(preset)
+        model = getattr(tree, "teacher", tree)
+        images = _images(model, args)
+        absent = {"tree": model is tree, "bcos": not isinstance(model, hxzoo.models.Classifier)}
+        for method in (name for name in args.methods if not absent.get(name)):
+            slow = method in SAMPLING
+            copies = min(args.copies, args.slow_copies) if slow else args.copies
+            for kind in NOISES:
+                row = {"preset": preset, "method": method, "kind": kind}
+                if having(rows, **row):
+                    continue
+                if method == "tree":
+                    row |= metrics.tree_robustness(tree, images, kind, copies)._asdict()
+                    figures = row.pop("pictures")
+                else:
+                    options = {"samples": args.samples} if slow else {}
+                    figures = metrics.map_robustness(model, images, kind, method, copies, **options)
+                yield row | figures._asdict() | {"copies": copies}
+
+
+def tabulate_maps(rows: list[Row]) -> list[list[str]]:
+    """Each cell has the three noises: Gaussian / salt and pepper / Poisson."""
+    table = [["Preset", "Method", "Copies", "Ratio ↓", "Drift ↓", "Raw variance"]]
+    for preset, method, copies in distinct(rows, "preset", "method", "copies"):
+        own = having(rows, preset=preset, method=method)
+        styles = {"ratio": ".3f", "drift": ".3f", "variance": ".1e"}
+        cells = [" / ".join(format(r[name], s) for r in own) for name, s in styles.items()]
+        table.append([f"`{preset}`", TITLES[method], str(copies), *cells])
+    return table
+
+
+def tabulate_trees(rows: list[Row]) -> list[list[str]]:
+    """Levels run from the leaves up."""
+    table = [
+        ["Preset", "Noise", "Teacher flips", "Tree flips", "Image tree changes", "Tokens that move"]
+    ]
+    for row in having(rows, method="tree"):
+        shares = [[row["flip_rate"]], [row["class_flips"]], row["changed"], row["moved"]]
+        cells = [" / ".join(f"{share:.0%}" for share in cell) for cell in shares]
+        table.append([f"`{row['preset']}`", row["kind"].replace("_", " "), *cells])
+    return table
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    trees = [record.name for record in hxzoo.list_presets() if record.kind == "SurrogateTree"]
+    parser = common.parser(__doc__, trees, list(TITLES))
+    parser.add_argument("--copies", type=int, default=100, help="of each image, for each noise")
+    parser.add_argument("--slow-copies", type=int, default=5, help="for LIME and SHAP")
+    parser.add_argument("--samples", type=int, default=200, help="of LIME and SHAP")
+    common.run(parser.parse_args(argv), measure, tabulate_maps, tabulate_trees)
+
+
+if __name__ == "__main__":
+    main()
