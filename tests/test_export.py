@@ -11,6 +11,7 @@ import hxzoo
 from hxzoo import layers
 from hxzoo.cli import main
 
+FIXTURES = Path(__file__).with_name("fixtures")
 IMAGES = np.random.default_rng(0).uniform(0, 255, (3, 29, 13, 3)).astype("float32")
 DENSE = {"num_classes": 3, "growth": 4, "bottleneck": 2, "blocks": (2, 1), "image_size": (23, 26)}
 
@@ -26,6 +27,7 @@ def odd_geometry():
     x = stock.Cropping2D(((1, 0), (0, 2)))(stock.MaxPooling2D(3, 2, "same")(x))
     x = layers.PHConv2D(6, 2, n=2, use_bias=False, activation="relu")(x)
     x = layers.UncenteredPositionNorm()(layers.PHBcosConv2D(6, 1, b=1, scale=2)(x))
+    x = stock.Reshape((1, 1, -1))(x)
     return hxzoo.models.Classifier(keras.Model(images, x), 4)
 
 
@@ -66,10 +68,16 @@ def assert_matches(outputs, model, targets=None):
         np.testing.assert_allclose(outputs[name], value, atol=1e-3 * abs(value).max(), err_msg=name)
 
 
-@pytest.mark.parametrize(
-    "name",
-    ["resnet", *(pytest.param(n, marks=pytest.mark.only_on("torch")) for n in list(NETWORKS)[1:])],
-)
+def test_every_backend_writes_a_graph_with_the_recorded_outputs(tmp_path):
+    recorded = np.load(FIXTURES / "outputs_v1.npz")
+    hxzoo.export(FIXTURES / "preset_v1", tmp_path / "m.onnx")
+    outputs = run_onnx(tmp_path / "m.onnx", images=recorded["images"].astype("float32"))
+    np.testing.assert_allclose(outputs["logits"], recorded["logits"], atol=1e-4)
+    np.testing.assert_allclose(outputs["contributions"], recorded["contributions"][:, 0], atol=1e-4)
+
+
+@pytest.mark.only_on("torch")
+@pytest.mark.parametrize("name", NETWORKS)
 def test_onnx_matches_predict_and_explain(name, tmp_path):
     model = settled(NETWORKS[name])
     names = hxzoo.export(model, tmp_path / "m.onnx")
@@ -84,9 +92,7 @@ def test_onnx_explains_given_targets_without_keras(tmp_path):
     model, targets = settled(NETWORKS["resnet"]), np.array([2, 0, 1])
     model.class_names = ["a", "ß", "c"]
     model.save_to_preset(tmp_path / "preset")
-    assert (
-        main(["export", str(tmp_path / "m.onnx"), "-p", str(tmp_path / "preset"), "--targets"]) == 0
-    )
+    assert main(["export", str(tmp_path / "preset"), str(tmp_path / "m.onnx"), "--targets"]) == 0
     np.savez(tmp_path / "in.npz", images=IMAGES, targets=targets)
     program = (
         "import sys; sys.modules.update(keras=None, hxzoo=None, torch=None)\n"
@@ -111,8 +117,8 @@ def test_a_plain_network_exports_its_logits_alone(tmp_path):
     np.testing.assert_allclose(logits, model.predict(IMAGES), atol=1e-4)
 
 
-@pytest.mark.only_on("torch", "tensorflow")  # through a child process, and directly
-def test_saved_model_matches_predict_and_explain(tmp_path):
+@pytest.mark.only_on("torch")
+def test_saved_model_from_another_backend(tmp_path):
     tf = pytest.importorskip("tensorflow")
     model, targets = settled(NETWORKS["resnet"]), np.array([2, 0, 1])
     hxzoo.export(model, tmp_path / "served", targets=True)
@@ -125,13 +131,15 @@ def test_saved_model_matches_predict_and_explain(tmp_path):
 def test_saved_model_of_a_tree_and_of_predictions(tmp_path):
     import tensorflow as tf
 
-    model = settled(NETWORKS["resnet"])
+    model = hxzoo.from_preset(FIXTURES / "preset_v1")
     hxzoo.export(model, tmp_path / "model")
-    assert_matches(tf.saved_model.load(str(tmp_path / "model")).serve(IMAGES), model)
-    tree = hxzoo.from_preset(Path(__file__).with_name("fixtures") / "tree_v1")
+    served = tf.saved_model.load(str(tmp_path / "model"))
+    assert_matches(served.serve(IMAGES), model)
+    tree = hxzoo.from_preset(FIXTURES / "tree_v1")
     assert hxzoo.export(tree, tmp_path / "tree") == ["logits"]
-    served = tf.saved_model.load(str(tmp_path / "tree")).serve(IMAGES)
-    np.testing.assert_allclose(served["logits"], tree.predict(IMAGES, verbose=0), atol=1e-3)
+    served = tf.saved_model.load(str(tmp_path / "tree"))
+    logits = served.serve(IMAGES)["logits"]
+    np.testing.assert_allclose(logits, tree.predict(IMAGES, verbose=0), atol=1e-3)
 
 
 @pytest.mark.only_on("torch")

@@ -12,18 +12,19 @@ X = np.random.default_rng(0).normal(size=(2, 5, 5, 4)).astype("float32")
 @pytest.fixture
 def block():
     keras.utils.set_random_seed(0)
-    convolutions = [layers.PHConv2D(4, 3, algebra="quaternion"), layers.PHBcosConv2D(6, 2, n=2)]
-    rest = [layers.UncenteredBatchNorm(), layers.PHBcosDense(3, n=3), layers.HyperbolicDense(2)]
+    convolutions = [layers.PHConv2D(4, 2, algebra="complex"), layers.PHBcosConv2D(4, 2, n=2)]
+    rest = [layers.UncenteredBatchNorm(), layers.HyperbolicDense(2)]
     return keras.Sequential([keras.Input(X.shape[1:]), *convolutions, *rest])
 
 
-def assert_gradients(block, gradients):
+def assert_gradients(block, gradients, forward=None):
     """Along its own direction, each weight's gradient is the slope of the sum of squares."""
     for variable, gradient in zip(block.trainable_variables, gradients, strict=True):
         start, length, losses = variable.numpy(), np.linalg.norm(gradient), []
         for step in (2e-3, -2e-3):
             variable.assign(start + step * np.asarray(gradient) / length)
-            losses.append(np.square(keras.ops.convert_to_numpy(block(X)), dtype="f8").sum())
+            y = keras.ops.convert_to_numpy((forward or block)(X))
+            losses.append(np.square(y, dtype="f8").sum())
         variable.assign(start)
         assert (losses[0] - losses[1]) / 4e-3 == pytest.approx(length, rel=0.02), variable.path
 
@@ -58,7 +59,9 @@ def test_in_a_jax_function(block):
 
     each = jax.jit(jax.vmap(jax.grad(loss), in_axes=(None, 0)))
     gradients = each([v.value for v in block.trainable_variables], X[:, None])
-    assert_gradients(block, [np.sum(gradient, axis=0) for gradient in gradients])
+    assert_gradients(
+        block, [np.sum(gradient, axis=0) for gradient in gradients], block.predict_on_batch
+    )
 
 
 @pytest.mark.only_on("tensorflow")

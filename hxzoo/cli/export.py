@@ -4,14 +4,11 @@ import argparse
 from pathlib import Path
 
 import hxzoo
-from hxzoo.cli.common import DEFAULT_PRESET
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("preset", help="a name, a folder or hf://org/name")
     parser.add_argument("output", type=Path, help="NAME.onnx, or a new folder for a SavedModel")
-    parser.add_argument(
-        "-p", "--preset", default=DEFAULT_PRESET, help="a name, a folder or hf://org/name"
-    )
     parser.add_argument("--format", help="onnx or saved_model (by the output's suffix)")
     parser.add_argument("--image-size", type=int, help="in place of the preset's")
     parser.add_argument(

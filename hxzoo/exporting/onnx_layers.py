@@ -206,6 +206,16 @@ def _padded(op: Op, x: str, margins: Any) -> Step:
     return Step(op("Pad", x, pads), lambda dy: op("Pad", dy, -pads))
 
 
+def _reshape(op: Op, layer: Any, x: str) -> Step | None:
+    def to(like: Any, value: str) -> str:
+        reshaped = op("Reshape", op("Transpose", value, perm=[0, 2, 3, 1]), [-1, *like.shape[1:]])
+        return op("Transpose", reshaped, perm=[0, 3, 1, 2])
+
+    if len(layer.output.shape) != 4:
+        return None
+    return Step(to(layer.output, x), functools.partial(to, layer.input))
+
+
 def _sum(op: Op, layer: Any, *xs: str) -> Step | None:
     if len({x.shape for x in layer.input}) > 1:
         return None
@@ -252,6 +262,7 @@ _RULES: dict[type, Callable[..., Step | None]] = {
     _STOCK.GlobalMaxPooling2D: _max_pooling,
     _STOCK.ZeroPadding2D: lambda op, layer, x: _padded(op, x, layer.padding),
     _STOCK.Cropping2D: lambda op, layer, x: _padded(op, x, np.negative(layer.cropping)),
+    _STOCK.Reshape: _reshape,
     _STOCK.Add: _sum,
     _STOCK.Average: _sum,
     _STOCK.Concatenate: _concatenate,

@@ -24,7 +24,7 @@ def write(model: Any, path: Path, explain: bool, targets: bool) -> None:
         else:
             hxzoo.save_to_preset(model, preset)
             flags = ["--explain" if explain else "--no-explain", *["--targets"] * targets]
-            export.run_on_tensorflow(["export", str(draft), "--preset", str(preset), *flags])
+            export.run_on_tensorflow(["export", str(preset), str(draft), *flags])
         if path.exists():
             path.rmdir()
         draft.rename(path)

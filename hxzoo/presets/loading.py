@@ -61,10 +61,10 @@ def from_preset(
         raise ValueError(f"{folder} holds no model that can be built: {error!r:.300}") from error
     if load_weights:
         _load_weights(model, contents[WEIGHTS])
+    if num_classes is not None or class_names is not None:
+        model = model.with_new_head(num_classes, class_names)
+    model.origin = record if load_weights else None  # whatever is made from it inherits its terms
     if is_classifier:
-        if num_classes is not None or class_names is not None:
-            model = model.with_new_head(num_classes, class_names)
-        model.origin = record if load_weights else None
         model.compile()
     return model
 

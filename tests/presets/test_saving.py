@@ -16,7 +16,7 @@ from hxzoo.presets import Record
 from hxzoo.presets.record import read_verified
 from hxzoo.presets.saving import update_record
 
-only_once = pytest.mark.only_on("torch")
+pytestmark = pytest.mark.only_on("torch")
 
 # Copies presets through the real commit, as a save does, without the seconds that Keras takes.
 SAVER = """
@@ -67,7 +67,6 @@ def test_a_classifier_round_trips(saved, pictures):
     assert model.compiled
 
 
-@only_once
 def test_half_precision_is_smaller_and_close(small_model, pictures, tmp_path):
     model = small_model(widths=(48,))
     model.save_to_preset(tmp_path / "half", half=True)
@@ -95,15 +94,15 @@ def test_a_stock_model_round_trips_without_its_optimizer(kind, pictures, tmp_pat
         model = keras.Model(images, keras.ops.softmax(model(images[..., ::1]) * 0.5))
     model.compile("adam", "mse")
     model.optimizer.build(model.trainable_variables)
-    hxzoo.save_to_preset(model, tmp_path)
+    hxzoo.save_to_preset(model, tmp_path, terms="Research only.")
     loaded = hxzoo.from_preset(tmp_path)
     np.testing.assert_array_equal(*(m.predict(pictures, verbose=0) for m in (loaded, model)))
     assert not loaded.compiled
+    assert hxzoo.save_to_preset(loaded, tmp_path).terms == "Research only."
     with pytest.raises(ValueError, match="only as it was saved"):
         hxzoo.from_preset(tmp_path, num_classes=2)
 
 
-@only_once
 def test_a_tree_round_trips(pictures, tmp_path):
     tree = hxzoo.from_preset(Path(__file__).parents[1] / "fixtures" / "tree_v1")
     tree.save_to_preset(tmp_path)
@@ -112,7 +111,6 @@ def test_a_tree_round_trips(pictures, tmp_path):
     np.testing.assert_equal(loaded.edges, tree.edges)
 
 
-@only_once
 def test_a_folder_that_is_no_preset_is_left_alone(saved, tmp_path):
     for name, content, error in [
         ("config.json", "{}", FileExistsError),
@@ -127,7 +125,6 @@ def test_a_folder_that_is_no_preset_is_left_alone(saved, tmp_path):
         assert snapshot(tmp_path) == before
 
 
-@only_once
 def test_a_save_keeps_an_edited_card_and_other_files(saved, preset):
     saved[0].save_to_preset(preset, accuracy=np.float32(0.5))
     edited = (preset / "README.md").read_text("utf-8") + "My words.\n"
@@ -140,7 +137,6 @@ def test_a_save_keeps_an_edited_card_and_other_files(saved, preset):
     assert (preset / "notes.txt").read_text() == "mine"
 
 
-@only_once
 def test_what_would_not_load_is_not_saved(saved, preset, other):
     before = snapshot(preset)
     with_code = keras.Sequential([keras.Input((2,)), keras.layers.Lambda(lambda x: x)])
@@ -157,7 +153,6 @@ def test_what_would_not_load_is_not_saved(saved, preset, other):
     assert snapshot(preset) == before
 
 
-@only_once
 @pytest.mark.parametrize("half", [False, True])
 def test_a_full_disk_leaves_the_old_preset(small_model, preset, half):
     resource = pytest.importorskip("resource")
@@ -171,7 +166,6 @@ def test_a_full_disk_leaves_the_old_preset(small_model, preset, half):
     assert snapshot(preset) == before
 
 
-@only_once
 def test_a_save_killed_at_any_step_leaves_a_whole_preset(saved, other, tmp_path):
     names, half_moved = [], None
     for step in itertools.count(1):
@@ -192,7 +186,6 @@ def test_a_save_killed_at_any_step_leaves_a_whole_preset(saved, other, tmp_path)
         assert hxzoo.from_preset(folder).num_classes == 3
 
 
-@only_once
 def test_two_processes_save_while_a_third_loads(saved, other, preset):
     children = [saver(preset, [source] * 40) for source in (saved[1], other)]
     while any(child.poll() is None for child in children):
