@@ -5,6 +5,7 @@ Here `batch_size` is always that of a step over all the devices together.
 """
 
 import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import keras
@@ -30,6 +31,20 @@ def is_chief() -> bool:
     """Whether this is the one process that writes files."""
     current = keras.distribution.distribution()
     return current is None or current.data_shard_id == 0
+
+
+@contextlib.contextmanager
+def alone() -> Iterator[None]:
+    """A scope for work that the other processes take no part in, such as saving.
+
+    Under a distribution every new variable waits for all of them, and Keras makes some to save.
+    """
+    current = keras.distribution.distribution()
+    keras.distribution.set_distribution(None)
+    try:
+        yield
+    finally:
+        keras.distribution.set_distribution(current)
 
 
 def share(rows: int, index: int, count: int) -> slice:

@@ -19,7 +19,7 @@ import keras
 import numpy as np
 
 from hxzoo import storage
-from hxzoo.data.distribution import is_chief
+from hxzoo.data import distribution
 
 FORMAT = 1
 _SETTINGS, _CHECKPOINTS, _LOCK, _GENERATORS = "run.json", "epoch-*.weights.h5", "lock", "generators"
@@ -48,7 +48,7 @@ def fit_resumably(
     """
     folder = Path(folder).expanduser()
     wanted = json.loads(json.dumps({**settings, "format": FORMAT, "epochs": epochs}))
-    with _alone_in(folder) if is_chief() else contextlib.nullcontext():
+    with _locked(folder) if distribution.is_chief() else contextlib.nullcontext():
         done = _resume(model, folder, wanted)
         if learning_rate is not None:
             model.optimizer.learning_rate = learning_rate
@@ -65,7 +65,7 @@ def remove_checkpoints(folder: Path) -> None:
 
 
 @contextlib.contextmanager
-def _alone_in(folder: Path) -> Iterator[None]:
+def _locked(folder: Path) -> Iterator[None]:
     folder.mkdir(parents=True, exist_ok=True)
     try:
         lock = filelock.FileLock(folder / _LOCK).acquire(blocking=False)
@@ -81,7 +81,7 @@ def _resume(model: keras.Model, folder: Path, wanted: dict[str, Any]) -> int:
     """Load the last checkpoint, and return the number of epochs that it has behind it."""
     last = max(folder.glob(_CHECKPOINTS), default=None)
     if last is None:
-        if is_chief():
+        if distribution.is_chief():
             text = json.dumps(wanted, indent=2)
             storage.write_atomically(folder / _SETTINGS, lambda p: p.write_text(text, "utf-8"))
         return 0
@@ -166,13 +166,14 @@ class _Checkpoints(StopIfDiverged):
         self._kept = f" The last good checkpoint is {max(older)}." if older else ""
         super().on_epoch_end(epoch, logs)
         due = epoch + 1 == self.params["epochs"] or time.monotonic() - self.last >= self.every
-        if due and is_chief():
+        if due and distribution.is_chief():
             storage.write_atomically(self.folder / f"epoch-{epoch + 1:06}.weights.h5", self._save)
             for path in older:
                 path.unlink()
             self.last = time.monotonic()
 
     def _save(self, path: Path) -> None:
-        self.model.save_weights(path)
+        with distribution.alone():
+            self.model.save_weights(path)
         with h5py.File(path, "a") as file:
             file[_GENERATORS] = [generator.numpy() for generator in _generators(self.model)]
