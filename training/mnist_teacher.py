@@ -12,7 +12,7 @@ import keras
 import numpy as np
 from data_sets import DataSet
 
-NAME = "cnn_7layer_n1_mnist"
+NAME = "plain_cnn7_real_mnist"
 EPOCHS = 3
 MNIST = DataSet(
     "mnist.npz",

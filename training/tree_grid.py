@@ -73,7 +73,7 @@ def summary(results: list[dict[str, Any]]) -> str:
 
 def main() -> None:
     parser = mnist_teacher.parser(__doc__)
-    parser.add_argument("--steps", type=int, default=200, help="of each run (%(default)s)")
+    parser.add_argument("--steps", type=int, default=100, help="of each run (%(default)s)")
     args = parser.parse_args()
     folder = args.runs / f"tree_grid_{args.steps}"
     folder.mkdir(parents=True, exist_ok=True)

@@ -34,7 +34,7 @@ class TreeRecipe:
 
 
 RECIPES = {
-    "tree_7layer_n1_mnist": TreeRecipe(mnist_teacher.NAME, MNIST, epochs=4),
+    "tree_cnn7_real_mnist": TreeRecipe(mnist_teacher.NAME, MNIST, epochs=4),
     "tree_resnet_tiny_n3_chest_xray": TreeRecipe(
         "phbcos_resnet_tiny_n3_chest_xray", CHEST_XRAY, {"codebook_sizes": (32, 8, 2)}
     ),

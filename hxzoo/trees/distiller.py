@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -34,6 +33,9 @@ LOSS_WEIGHTS = {
 }
 LEAF_TEMPERATURE = 0.05
 """σ in the softmax(−‖z − e‖²/σ) whose gradient stands in for that of the nearest leaf."""
+
+STORED_CODE_LENGTH = 10
+"""Only a code's direction counts, so long ones learn slowly. Fast ones drift and cost agreement."""
 
 LEARNING_RATE, BOP_RATE, BOP_THRESHOLD = 1e-3, 1e-2, 1e-4
 MIN_STEPS_PER_EPOCH = 50
@@ -205,15 +207,9 @@ class Distiller(TreeNetwork):
 
     def _start(self, data: Cache, rng: np.random.Generator) -> None:
         sample = data.take(rng.permutation(len(data.logits))[:_START_IMAGES])
-        if len(np.unique(sample.logits.argmax(axis=1))) == 1:
-            warnings.warn(
-                "The teacher gives one class for every image, so the tree will too. Check that "
-                "the images are in the range that it takes.",
-                stacklevel=3,
-            )
         first = start.start(sample, self.codebook_sizes, self.grid, self.context, rng)
         self.modulation.start(first.rms, first.projection, first.window, first.lift)
-        self.quantizer.codebook.assign(first.codes)
+        self.quantizer.codebook.assign(STORED_CODE_LENGTH * first.codes)
         self.hierarchy.start(first.codes, first.parents)
         self.head.latent.assign(first.votes)
         if self.decoder is not None:

@@ -136,6 +136,9 @@ def crops(thumbnails: Tensor, grid: int) -> Tensor:
 def principal_axes(vectors: np.ndarray, count: int) -> np.ndarray:
     """(..., D) -> (D, count): the directions of most energy, strongest first; 0 beyond D."""
     rows = vectors.reshape(-1, vectors.shape[-1])
+    if rows.shape[1] > 1024:  # Too wide to solve outright, so search where some of the rows point.
+        span = np.linalg.qr(rows.T @ (rows @ rows[:: len(rows) // 256 + 1].T))[0]
+        return span @ principal_axes(rows @ span, count)
     axes = np.linalg.eigh(rows.T @ rows)[1][:, ::-1]
     return axes @ np.eye(len(axes), count, dtype=axes.dtype)
 

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+import warnings
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -18,12 +19,13 @@ APPEARANCE_WIDTH = 12
 """How many of a token's dimensions start as what its cell looks like to the teacher."""
 
 APPEARANCE_LENGTH = 0.5
-"""Their typical length, where the teacher's median margin is 1."""
+"""Their typical length, in units of √(the teacher's margin), where its top logit is 1."""
 
 CONTEXTS, CONTEXT_COST = (0, 0.5, 0.75, 0.9, 0.97, 1), 0.005
 """The default context is the least of these that loses no more agreement than this."""
 
-MAX_EVIDENCE_WIDTH, MAX_ANCHOR_WIDTH = 64, 116
+MAX_CLASSES = 128
+"""Of a teacher with more classes, a tree learns the most frequent ones."""
 
 
 class Start(NamedTuple):
@@ -40,18 +42,16 @@ class Start(NamedTuple):
 
 def default_sizes(num_classes: int) -> tuple[int, ...]:
     """(128, 32, 4), or more where each class needs it to get its own one or two top symbols."""
-    top = next(m for m in itertools.count(4) if math.comb(m + 1, 2) >= num_classes)
-    middle = max(32, min(3 * num_classes, 256), top + 1)
+    learned = min(num_classes, MAX_CLASSES)
+    top = next(m for m in itertools.count(4) if math.comb(m + 1, 2) >= learned)
+    top, middle = max(top, num_classes.bit_length()), max(32, min(3 * learned, 256))
     return (4 * middle, middle, top)
 
 
 def widths(num_classes: int, top: int) -> tuple[int, int]:
     """The widths of the modulation's middle and of a code."""
-    anchors = sum(map(len, class_sets(num_classes, top)))
-    return (
-        min(num_classes, MAX_EVIDENCE_WIDTH) + APPEARANCE_WIDTH,
-        min(anchors, MAX_ANCHOR_WIDTH) + APPEARANCE_WIDTH,
-    )
+    learned = min(num_classes, MAX_CLASSES)
+    return learned + APPEARANCE_WIDTH, sum(map(len, class_sets(learned, top))) + APPEARANCE_WIDTH
 
 
 def class_sets(num_classes: int, top: int) -> list[tuple[int, ...]]:
@@ -77,8 +77,12 @@ def start(
     symbol, and the levels between.
     """
     features, logits, thumbnails = data
+    all_classes = logits.shape[1]
+    kept = _frequent_classes(logits.argmax(axis=1), all_classes)
+    logits = logits[:, kept] - logits[:, kept].mean(axis=1, keepdims=True)
     runner_up, best = np.sort(logits, axis=1)[:, -2:].T
-    logits = logits / (np.median(best - runner_up) or 1)
+    logits = logits / (np.median(best) or 1)
+    margin = np.median(best - runner_up) / (np.median(best) or 1)
     classes, num_classes = logits.argmax(axis=1), logits.shape[1]
     power = np.mean(features**2, axis=(0, 1))
     rms = np.sqrt(power + 0.1 * power.mean() + epsilon.DIVISOR)
@@ -88,14 +92,11 @@ def start(
     pairs, groups = np.unique(
         np.arange(num_classes)[:, None] * sizes[-1] + tops, return_inverse=True
     )
-    width, code_dim = (size - APPEARANCE_WIDTH for size in widths(num_classes, sizes[-1]))
-    anchors = np.eye(len(pairs), code_dim)
-    if len(pairs) > code_dim:
-        anchors = _unit(rng.normal(size=anchors.shape))
+    anchors = np.eye(len(pairs), widths(num_classes, sizes[-1])[1] - APPEARANCE_WIDTH)
 
-    basis = principal_axes(logits, width)
+    basis = principal_axes(logits, num_classes)
     evidence = _evidence(x, logits @ basis)
-    appearance = _appearance(x, thumbnails, classes)
+    appearance = _appearance(x, thumbnails, classes) * np.sqrt(margin)
     projection = np.concatenate([evidence, appearance], axis=-1)
     own_cell, nearby = _windows(grid, math.isqrt(x.shape[1]))
     lift = np.stack(
@@ -103,12 +104,10 @@ def start(
     )
 
     looks = own_cell @ _by_cell(x, appearance)
-    ideal = _unit(np.concatenate([anchors[groups[classes]], looks], axis=-1))
-    ideal = ideal.reshape(-1, ideal.shape[-1])
-    token_groups = groups[classes].ravel()
-    unseen = np.setdiff1d(np.arange(len(pairs)), token_groups)
-    ideal = np.vstack([ideal, np.pad(anchors[unseen], [(0, 0), (0, APPEARANCE_WIDTH)])])
-    token_groups = np.concatenate([token_groups, unseen])
+    unseen = np.setdiff1d(np.arange(len(pairs)), groups[classes])  # These borrow their looks.
+    token_groups = np.concatenate([groups[classes].ravel(), unseen])
+    token_looks = np.resize(looks, (len(token_groups), APPEARANCE_WIDTH))
+    ideal = _unit(np.hstack([anchors[token_groups], token_looks]))
     codes, parents = _grow(ideal, token_groups, pairs[token_groups] % sizes[-1], sizes, rng)
     votes = np.eye(sizes[-1])[tops].transpose(1, 2, 0)
 
@@ -127,8 +126,29 @@ def start(
     if context is None:
         enough = agreement(1) - CONTEXT_COST
         context = next(share for share in CONTEXTS if agreement(share) >= enough)
-    window = np.stack([around(context)] * width + [own_cell] * APPEARANCE_WIDTH, axis=-1)
-    return Start(rms, projection, window, lift, codes, parents, votes)
+    window = np.stack([around(context)] * num_classes + [own_cell] * APPEARANCE_WIDTH, axis=-1)
+    all_votes = np.zeros((*votes.shape[:2], all_classes))
+    all_votes[..., kept] = votes
+    return Start(rms, projection, window, lift, codes, parents, all_votes)
+
+
+def _frequent_classes(classes: np.ndarray, num_classes: int) -> np.ndarray:
+    """The classes that the tree will learn. Warns if that cannot make a useful tree."""
+    counts = np.bincount(classes, minlength=num_classes)
+    kept = np.sort(np.argsort(-counts, kind="stable")[:MAX_CLASSES])
+    if counts.max() == len(classes):
+        warnings.warn(
+            "The teacher gives one class for every image, so the tree will too. Check that the "
+            "images are in the range that it takes.",
+            stacklevel=5,
+        )
+    if missed := len(classes) - counts[kept].sum():
+        warnings.warn(
+            f"A tree learns at most {MAX_CLASSES} classes, which leaves out the teacher's answer "
+            f"to {missed / len(classes):.1%} of the images.",
+            stacklevel=5,
+        )
+    return kept
 
 
 def _unit(x: np.ndarray) -> np.ndarray:
@@ -226,8 +246,10 @@ def _grow(
     levels, parents = [], []
     for size in sizes[:-1]:
         masses = np.bincount(tops, minlength=sizes[-1])
-        quotas = np.ones(sizes[-1], int)
-        for _ in range(size - sizes[-1]):
+        quotas = np.array([len(set(groups[tops == top])) for top in range(sizes[-1])])
+        if quotas.sum() > size:  # Too few for one a group.
+            quotas[:] = 1
+        for _ in range(size - quotas.sum()):
             quotas[np.argmax(masses / quotas)] += 1
         owners = np.empty(len(points), int)
         centres, seeds = [], []

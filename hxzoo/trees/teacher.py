@@ -132,10 +132,11 @@ def declared_shape(teacher: keras.Model) -> Shape | None:
 def inspect(teacher: keras.Model, image_shape: Shape, names: Sequence[str] | None) -> Layout:
     """Trace the teacher symbolically, and choose its feature maps unless `names` does."""
     seen: dict[str, Shape] = {}  # What each layer offers, in the order in which they run.
-    kernels: list[str] = []
+    kernels: list[str] = []  # The layers that make new features.
 
     def note(layer: keras.Layer, found: Tensor) -> None:
-        if any(len(weight.shape) > 1 for weight in layer.weights):
+        takes_maxima = isinstance(layer, keras.layers.GlobalMaxPooling2D) and kernels
+        if takes_maxima or any(len(weight.shape) > 1 for weight in layer.weights):
             kernels.append(layer.name)
         if kernels:  # Before the first kernel, a map is still the image.
             seen.pop(layer.name, None)
@@ -182,13 +183,13 @@ def _choose(
     """The last map larger than 1×1, and what else it takes to make the logits linear.
 
     If that map holds class scores, as in B-cos networks, the last wider map joins it. If hidden
-    layers follow it, the input of the output layer joins it.
+    layers or a maximum follow it, the input of the output layer joins it.
     """
     names, order = [maps[-1]], list(seen)
     if seen[maps[-1]][-1] <= num_classes:
         names += [name for name in maps if seen[name][-1] > num_classes][-1:]
-    head = [name for name in order[order.index(maps[-1]) + 1 :] if name in kernels]
-    return names + head[1:][-1:]
+    head = [name for name in order[order.index(maps[-1]) :] if name in kernels]
+    return names + [name for name in head[1:] if name not in maps][-1:]
 
 
 @contextlib.contextmanager

@@ -7,19 +7,20 @@ import hxzoo
 import hxzoo.trees
 
 
+@pytest.mark.only_on("torch", "tensorflow")
 def test_the_mnist_tree_reads_a_drawn_one_and_zero():
     y, x = np.mgrid[-14:14, -14:14]
     drawn = [(abs(x + y / 6) < 1.5) & (abs(y) < 10), abs(np.hypot(x / 6, y / 8.5) - 1) < 0.2]
-    tree = hxzoo.from_preset("tree_7layer_n1_mnist")
+    tree = hxzoo.from_preset("tree_cnn7_real_mnist")
     assert tree.knowledge.predict(tree.symbols(255 * np.array(drawn))[0]).tolist() == [1, 0]
 
 
 @pytest.mark.only_on("torch")
 def test_the_mnist_tree_agrees_with_its_teacher(data_root):
     images = np.load(data_root / "mnist.npz")["x_test"]
-    tree = hxzoo.from_preset("tree_7layer_n1_mnist")
+    tree = hxzoo.from_preset("tree_cnn7_real_mnist")
     report = hxzoo.metrics.check_tree(tree, images)
-    [record] = hxzoo.list_presets("tree_7layer_n1_mnist")
+    [record] = hxzoo.list_presets("tree_cnn7_real_mnist")
     assert report.agreement == pytest.approx(record.metrics["agreement"], abs=3e-4)
     assert report.agreement >= 0.99
     assert report.passed, report

@@ -3,13 +3,14 @@ import pytest
 
 from hxzoo.trees import start
 from hxzoo.trees.cache import Cache
+from hxzoo.trees.stages import principal_axes
 
 
 @pytest.mark.parametrize("classes", [2, 3, 10, 11, 100, 1000])
 def test_default_sizes_give_each_class_its_own_small_set(classes):
     sizes = start.default_sizes(classes)
-    sets = start.class_sets(classes, sizes[-1])
-    assert len(set(sets)) == classes
+    sets = start.class_sets(min(classes, start.MAX_CLASSES), sizes[-1])
+    assert len(set(sets)) == min(classes, start.MAX_CLASSES)
     assert max(map(len, sets)) <= 2
     assert set().union(*sets) == set(range(sizes[-1]))
     assert (sizes == (128, 32, 4)) == (classes <= 10)
@@ -22,6 +23,7 @@ def test_default_sizes_give_each_class_its_own_small_set(classes):
         (200, 2, 7, (8, 2)),
         (300, 7, 2, (64, 32, 16, 3)),
         (3, 5, 3, (128, 32, 4)),
+        (60, 200, 2, (512, 256, 16)),
     ],
 )
 def test_the_start_already_follows_a_linear_head(count, classes, cells, sizes):
@@ -42,3 +44,12 @@ def test_the_start_already_follows_a_linear_head(count, classes, cells, sizes):
         symbols = parents[symbols]
     scores = first.votes[np.arange(16), symbols].sum(axis=1)
     assert np.mean(scores.argmax(axis=1) == logits.argmax(axis=1)) >= 0.95
+
+
+@pytest.mark.parametrize("width", [8, 1500])
+def test_principal_axes_are_the_first_singular_vectors(width):
+    rng = np.random.default_rng(0)
+    rows = (rng.normal(size=(400, 3)) * [9, 5, 2]) @ rng.normal(size=(3, width))
+    rows += 0.1 * rng.normal(size=rows.shape)
+    expected = np.linalg.svd(rows, full_matrices=False)[2][:3]
+    np.testing.assert_allclose(abs(expected @ principal_axes(rows, 3)), np.eye(3), atol=1e-3)

@@ -74,6 +74,11 @@ def test_a_map_of_class_scores_is_joined_by_the_features():
     assert SurrogateTree(sequence(*convs, layers.GlobalMaxPooling2D())).reader.layout.channels == 9
 
 
+def test_a_maximum_joins_the_map_that_it_was_taken_over():
+    head = (layers.GlobalMaxPooling2D(), layers.Dense(3, **ZEROS))
+    assert SurrogateTree(sequence(layers.Conv2D(5, 1, **ZEROS), *head)).reader.layout.channels == 10
+
+
 def test_a_subclassed_binary_teacher_is_read_and_restored():
     images = np.random.default_rng(0).uniform(size=(2, 4, 4, 3)).astype("float32")
     tree = SurrogateTree(Subclassed())
