@@ -100,7 +100,9 @@ class _Recording(TorchFunctionMode):
                 values.update(zip(outputs, _tensors(result), strict=True))
             for slot in dead:
                 del values[slot]
-        return fill(self.result)
+        result = fill(self.result)
+        values.clear()  # `fill` refers to itself, and would hold them until a garbage collection
+        return result
 
 
 class Replay:
