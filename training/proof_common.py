@@ -94,4 +94,5 @@ def _decoded(root: Path, size: tuple[int, int], subset: int | None) -> np.ndarra
     paths = np.array(hxzoo.data.load(root / "imagenette", "val").paths)
     paths = paths[evenly(len(paths), subset or len(paths))]
     with ThreadPoolExecutor(4) as pool:
-        return np.stack(list(pool.map(lambda path: hxzoo.data.read_image(path, size), paths)))
+        images = pool.map(lambda path: hxzoo.data.read_image(path, size), paths)
+        return np.fromiter(images, ("float32", (*size, 3)), len(paths))

@@ -1,11 +1,13 @@
-"""Robustness to noise of a tree, and of its teacher's maps, on one held-out image of each class."""
+"""Robustness to noise of a tree, and of its teacher's maps, on ten held-out images."""
 
 import argparse
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import proof_common as common
+from data_sets import CHEST_XRAY, IMAGENETTE
 from proof_common import SAMPLING, Row, distinct, having
 
 import hxzoo
@@ -16,11 +18,12 @@ from hxzoo.metrics.probing import sample
 TITLES = {"tree": "Tree"} | common.TITLES
 
 
-def _images(model: Any, args: argparse.Namespace) -> np.ndarray:
-    if isinstance(model, hxzoo.models.Classifier):
-        dataset = model.align(hxzoo.data.load(args.data / "imagenette", "val"))
-        return sample(model, dataset.take(np.unique(dataset.labels, return_index=True)[1]), 10)[0]
-    mnist = np.load(args.data / "mnist.npz")
+def _images(preset: str, model: Any, root: Path) -> np.ndarray:
+    """Ten held-out images of the data that the preset's name ends in."""
+    for source in (IMAGENETTE, CHEST_XRAY):
+        if Path(preset).name.endswith(source.folder):
+            return sample(model, hxzoo.data.load(root / source.folder, source.split), 10)[0]
+    mnist = np.load(root / "mnist.npz")
     return mnist["x_test"][np.unique(mnist["y_test"], return_index=True)[1], ..., None]
 
 
@@ -28,7 +31,7 @@ def measure(args: argparse.Namespace, rows: list[Row]) -> Iterator[Row]:
     for preset in args.presets:
         tree = common.load_preset(preset)
         model = getattr(tree, "teacher", tree)
-        images = _images(model, args)
+        images = _images(preset, model, args.data)
         absent = {"tree": model is tree, "bcos": not isinstance(model, hxzoo.models.Classifier)}
         for method in (name for name in args.methods if not absent.get(name)):
             slow = method in SAMPLING

@@ -217,6 +217,8 @@ _BUILDERS: dict[str, Callable[[Any], nn.Module]] = {
 
 
 def _module(layer: Any) -> nn.Module:
+    if hasattr(layer, "operations") or isinstance(layer, keras.Sequential):
+        return Twin(layer)
     try:
         return _BUILDERS[type(layer).__name__](layer)
     except KeyError as unknown:
@@ -235,17 +237,21 @@ class Twin(nn.Module):
 
     def __init__(self, model: keras.Model) -> None:
         super().__init__()
-        layers = [x for x in getattr(model, "operations", model.layers) if not _is_input(x)]
+        if not getattr(model, "inputs", None):
+            raise ValueError(
+                "This method needs a functional or sequential model. Try LIME or SHAP."
+            )
+        graph = keras.Model(model.inputs[0], model.outputs[0])
+        _, *layers = graph.operations  # the first is the input, whose place is -1
         self.steps = nn.ModuleList(map(_module, layers))
-        self.encoded = type(layers[0]).__name__ == "PixelEncoding"
-        self.sources = [[place - 1] for place in range(len(layers))]  # -1 is the input
-        if hasattr(model, "operations"):
-            places = {id(layer.output): place for place, layer in enumerate(layers)}
-            inputs = (keras.tree.flatten(layer.input) for layer in layers)
-            self.sources = [[places.get(id(x), -1) for x in tensors] for tensors in inputs]
+        self.encoded = any(type(x).__name__ == "PixelEncoding" for x in _walk(graph))
+        places = {layer.name: place for place, layer in enumerate(graph.operations, -1)}
+        calls = {entry["name"]: entry["inbound_nodes"] for entry in graph.get_config()["layers"]}
+        self.sources = [[places[name] for name in _sources(calls[x.name][0])] for x in layers]
         self.last_use = {s: place for place, sources in enumerate(self.sources) for s in sources}
-        head = max(place for place, layer in enumerate(layers) if hasattr(layer, "kernel"))
-        maps = [place for place in range(head) if len(layers[place].output.shape) == 4]
+        kernels = [p for p, x in enumerate(layers) if any(hasattr(y, "kernel") for y in _walk(x))]
+        before_head = range(kernels[0], kernels[-1]) if kernels else ()
+        maps = [place for place in before_head if len(layers[place].output.shape) == 4]
         self.features, self.features_at = _alias(), maps[-1] if maps else None
         self.requires_grad_(False).eval()
 
@@ -263,5 +269,11 @@ class Twin(nn.Module):
         return x
 
 
-def _is_input(layer: Any) -> bool:
-    return isinstance(layer, keras.layers.InputLayer)
+def _walk(layer: Any) -> list[Any]:
+    return [layer, *(inner for part in getattr(layer, "layers", ()) for inner in _walk(part))]
+
+
+def _sources(call: dict[str, Any]) -> list[str]:
+    """The names of the layers whose outputs a call in a model's config takes."""
+    [tensors] = call["args"]
+    return [x["config"]["keras_history"][0] for x in np.ravel(tensors)]

@@ -110,7 +110,7 @@ def atlas(
         limit: keep only this many units: those whose best images stand out most from their others.
     """
     top, part = whole("top", top), up_to(model, layer)
-    encoding = check_layers(leaves(part))
+    encoding: Any = check_layers(leaves(part))
     if encoding is None:
         raise ValueError("An atlas needs a model of pictures, which starts with a PixelEncoding.")
     names = [f"{layer}[{unit}]" for unit in range(part.output.shape[-1])]

@@ -10,6 +10,7 @@ from scipy import ndimage
 from hxzoo import data, layers
 from hxzoo.arguments import whole
 from hxzoo.backend.hooks import to_numpy
+from hxzoo.data.images import is_paths
 from hxzoo.models.frozen import Frozen, in_passes, leaves, pass_size
 from hxzoo.typing import Tensor
 
@@ -34,13 +35,16 @@ def class_numbers(dataset: data.Dataset) -> np.ndarray:
 
 
 def as_seen(model: keras.Model, images: Any) -> np.ndarray:
-    """Images as float32 (B, H, W, C), at the size that the model's `PixelEncoding` gives them."""
+    """An array or files as float32 (B, H, W, C), at the size of the model's `PixelEncoding`."""
+    encoding: Any = next((x for x in leaves(model) if isinstance(x, layers.PixelEncoding)), None)
+    if is_paths(images):
+        files = data.load(images).for_inference(encoding and encoding.image_size)
+        images = np.concatenate(list(files.images()))
     images = to_numpy(images)
-    for layer in leaves(model):
-        if isinstance(layer, layers.PixelEncoding):
-            images = data.as_images(images)
-            if layer.image_size not in (None, images.shape[1:3]):
-                images = to_numpy(layer.resize(ops.convert_to_tensor(images.astype("float32"))))
+    if encoding:
+        images = data.as_images(images)
+        if encoding.image_size not in (None, images.shape[1:3]):
+            images = to_numpy(encoding.resize(ops.convert_to_tensor(images.astype("float32"))))
     if images.ndim != 4 or not len(images):
         raise ValueError(
             f"Images must have shape (batch, height, width, channels). Received: {images.shape}"

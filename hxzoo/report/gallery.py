@@ -18,7 +18,7 @@ def mosaic(crops: Sequence[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
 
     def tile(picture: np.ndarray) -> np.ndarray:
         square = to_pillow(picture).resize((_TILE, _TILE), Image.Resampling.BICUBIC)
-        return np.pad(square, [(0, _GAP), (0, _GAP), (0, 0)], constant_values=255)
+        return np.pad(np.asarray(square), [(0, _GAP), (0, _GAP), (0, 0)], constant_values=255)
 
     columns = [np.vstack([tile(image), tile(on_white(rgba))]) for image, rgba in crops]
     return np.hstack(columns)[:-_GAP, :-_GAP]

@@ -41,7 +41,7 @@ def _class(tree: Any, knowledge: Any, number: int) -> dict[str, Any]:
     pictures = {}
     if tree.has_decoder:
         painted = tree.symbol_pictures(number)
-        whole = drawing._stretch(sum(p for symbol, p in painted.items() if not symbol.level))
+        whole = drawing._stretch(np.sum([p for s, p in painted.items() if not s.level], axis=0))
         root["picture"] = picture(255 * drawing._zoom(whole, (128, 128, 3)))
         pictures = {s: picture(255 * p) for s, p in drawing._overlays(painted, whole).items()}
     nodes, rules = {}, {atom.part: str(atom) for atom in subtree.atoms}

@@ -37,7 +37,14 @@ def densenet(**options):
     return hxzoo.models.DenseNet(3, image_size=18, growth=4, bottleneck=1, blocks=(2, 1), **options)
 
 
+def nested():
+    L, images = keras.layers, keras.Input((18, 18, 3))
+    base = keras.Sequential([keras.Input((18, 18, 3)), L.Rescaling(0.01), L.Conv2D(4, 3), L.ReLU()])
+    return keras.Model(images, L.Dense(3)(L.GlobalAveragePooling2D()(base(images))))
+
+
 BUILDERS = {
+    "nested": nested,
     "stock": stock,
     "bcos": lambda: resnet(n=2),
     "b_and_maxout": lambda: resnet(b=1.5, max_out=3),
@@ -103,12 +110,10 @@ def test_crp_through_every_concept_under_the_epsilon_rule_is_the_bcos_map(models
     np.testing.assert_allclose(maps, expected, atol=0.02 * np.abs(expected).max())
 
 
-def test_no_two_methods_give_one_map(models):
-    model, maps = models["bcos"], []
-    for method in ["bcos", *BASELINES]:
-        options = {"samples": 40, "regions": 9} if method in ("lime", "shap") else {}
-        maps.append(attribute(model, IMAGES[:1], "all", method, **options))
-    maps += [attribute(model, IMAGES[:1], "all", "crp", concepts=1)]
+def test_no_method_that_takes_gradients_falls_back_on_another(models):
+    methods = ["bcos", "gradient_x_input", "grad_cam", "deeplift", "crp"]
+    maps = [attribute(models["bcos"], IMAGES, "all", method) for method in methods]
+    maps += [attribute(models["bcos"], IMAGES, "all", "crp", concepts=1)]
     directions = hxzoo.metrics.noise.unit_maps(np.array(maps))
     assert np.abs(np.triu(directions @ directions.T, 1)).max() < 0.99
 
