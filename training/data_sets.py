@@ -1,15 +1,23 @@
 """The data sets that recipes train on, and what a card has to say of each."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import hxzoo
 
 
 @dataclass(frozen=True)
 class DataSet:
-    """A folder under the data directory, laid out as `hxzoo.data.load` reads it.
+    """A folder under the data directory.
 
     Attributes:
         split: the held-out split. None holds out a fifth of each class.
         names: the class name for each folder whose own name says nothing.
+        cached: whether its decoded pictures are few enough to keep in memory.
+        reader: for a layout that `hxzoo.data.load` does not know: from the folder and a split to
+            `(images or paths, labels)` and the class names.
     """
 
     folder: str
@@ -20,6 +28,15 @@ class DataSet:
     terms: str
     limits: list[str] = field(default_factory=list)
     names: dict[str, str] = field(default_factory=dict)
+    cached: bool = True
+    reader: Callable[[Path, str], tuple[Any, list[str]]] | None = None
+
+    def load(self, root: Path, split: str | None = None, **options: Any) -> Any:
+        """A split of it, by default the one to train on."""
+        if self.reader is None:
+            return hxzoo.data.load(root / self.folder, split, **options)
+        examples, names = self.reader(root / self.folder, split or "train")
+        return hxzoo.data.load(examples, class_names=names, **options)
 
 
 IMAGENETTE = DataSet(

@@ -60,7 +60,7 @@ class _Feeder(keras.utils.PyDataset):
 
     def __init__(self, dataset: Any, recipe: Recipe, processes: int) -> None:
         super().__init__(workers=max(processes, 1))
-        _Feeder.shared = dataset.cached().for_training(None)
+        _Feeder.shared = (dataset.cached() if recipe.data.cached else dataset).for_training(None)
         self.recipe, self.epoch = recipe, 0
         self.pool = multiprocessing.get_context("fork").Pool(processes) if processes else None
 
@@ -93,13 +93,12 @@ def _paper_optimizer(epochs: int, steps: int) -> keras.optimizers.Optimizer:
 
 
 def train(name: str, recipe: Recipe, args: argparse.Namespace) -> None:
-    source, folder = recipe.data, args.data / recipe.data.folder
-    options = {"batch_size": recipe.batch_size, "augment": recipe.augment}
-    dataset = hxzoo.data.load(folder, **options)
+    source = recipe.data
+    dataset = source.load(args.data, batch_size=recipe.batch_size, augment=recipe.augment)
     if args.tune or source.split is None:
         (dataset, held_out), split = dataset.hold_out(0.2), f"a fifth of {source.title}"
     else:
-        held_out, split = hxzoo.data.load(folder, source.split), f"{source.title} {source.split}"
+        held_out, split = source.load(args.data, source.split), f"{source.title} {source.split}"
     feeder = _Feeder(dataset, recipe, args.processes)  # forks, so before the backend starts
 
     keras.utils.set_random_seed(0)
@@ -147,13 +146,15 @@ def train(name: str, recipe: Recipe, args: argparse.Namespace) -> None:
         print(f"{name}: colour fidelity {fidelity:.3f}")
 
 
-def main(recipes: Mapping[str, Recipe], description: str | None, out: str = "presets") -> None:
+def main(
+    recipes: Mapping[str, Recipe], description: str | None, out: str = "presets", runs: str = "runs"
+) -> None:
     """Train the recipes that the command line names, or all. A stopped run resumes."""
     parser = argparse.ArgumentParser(description=description)
     data = os.environ.get("HXZOO_DATA")
     parser.add_argument("names", nargs="*", help=f"of {', '.join(recipes)}")
     parser.add_argument("--data", type=Path, default=data, required=not data, help="$HXZOO_DATA")
-    parser.add_argument("--runs", type=Path, default="runs", help="for checkpoints")
+    parser.add_argument("--runs", type=Path, default=runs, help="for checkpoints")
     parser.add_argument("--out", type=Path, default=out, help="for presets")
     parser.add_argument("--epochs", type=int, help="in place of the recipe's")
     parser.add_argument("--tune", action="store_true", help="score on a fifth of the training set")
