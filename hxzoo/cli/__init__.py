@@ -6,6 +6,7 @@ A module imports no backend until `run`, and its docstring is the command's help
 import argparse
 import importlib
 import sys
+import warnings
 from collections.abc import Sequence
 
 import hxzoo
@@ -33,6 +34,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         module.add_arguments(command)
         command.set_defaults(run=module.run)
     args = parser.parse_args(argv)
+    warnings.formatwarning = lambda message, *_, **__: f"hxzoo: warning: {message}\n"
     try:
         args.run(args)
     except (ValueError, OSError, ImportError, FloatingPointError) as error:

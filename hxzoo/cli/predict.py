@@ -4,6 +4,7 @@ import argparse
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import hxzoo
 from hxzoo.arguments import whole
@@ -31,7 +32,8 @@ def run(args: argparse.Namespace) -> None:
     files = find_images(args.images)
     answers = zip(files, _answers(args, files), strict=True)
     if args.output:
-        rows = ((file, *pair) for file, best in answers for pair in best or [("", "")])
+        nothing: list[Any] = [("", "")]  # an image under the threshold keeps its row
+        rows = ((file, *pair) for file, best in answers for pair in best or nothing)
         write_csv(args.output, [_HEADER, *rows])
         print(f"Wrote {args.output}")
         return

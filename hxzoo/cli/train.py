@@ -80,12 +80,9 @@ def _data(args: argparse.Namespace) -> tuple[Any, Any, str]:
     """The images to learn from, any to score on, and what to call those. All have been read."""
     columns = args.label_columns
     options = {"batch_size": args.batch_size, "augment": args.augment, "seed": args.seed}
-    dataset, held_out, title = (
-        hxzoo.data.load(args.data, label_columns=columns, **options),
-        None,
-        "",
-    )
-    if dataset.num_classes < 2 and dataset.labels.all() == dataset.labels.any():
+    dataset: Any = hxzoo.data.load(args.data, label_columns=columns, **options)
+    held_out, title = None, ""
+    if dataset.num_classes < 2:
         raise ValueError(
             f"All the images in {args.data} have the one class {dataset.class_names[0]!r}. "
             "Name the folder that holds the class folders."

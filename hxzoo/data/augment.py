@@ -114,7 +114,8 @@ class Augment:
         for i in np.flatnonzero(rng.random(len(images)) < self.mix):
             share = rng.uniform(0, 0.5)
             if rng.random() < 0.5:
-                mixed[i] = Image.blend(*map(Image.fromarray, images[[i, i - 1]]), share)
+                own, other = map(Image.fromarray, images[[i, i - 1]])
+                mixed[i] = Image.blend(own, other, share)
             else:
                 whole = np.array(images.shape[1:3])
                 height, width = patch = (whole * math.sqrt(share)).astype(int)

@@ -39,8 +39,8 @@ def load(
     """
     found = sources.find(source, split, label_columns)
     name = split or (Path(source).stem if isinstance(source, str | os.PathLike) else None)
-    shuffle = found.labels is not None and not is_held_out(name)
-    return Dataset(found, **{"shuffle": shuffle} | options)
+    options.setdefault("shuffle", found.labels is not None and not is_held_out(name))
+    return Dataset(found, **options)
 
 
 class Dataset(keras.utils.PyDataset):
@@ -200,7 +200,7 @@ class Dataset(keras.utils.PyDataset):
 
     def _with(self, **changes: Any) -> Self:
         other = copy.copy(self)
-        vars(other).update(changes)
+        other.__dict__.update(changes)
         return other
 
     def for_training(

@@ -27,12 +27,13 @@ def resize(image: Image.Image | np.ndarray, size: Size | None) -> np.ndarray:
         planes = (image.getchannel(channel).convert("F") for channel in range(3))
     else:
         planes = (Image.fromarray(image[..., channel].astype("float32")) for channel in range(3))
-    return np.stack([p.resize(size[::-1], Image.Resampling.BILINEAR) for p in planes], axis=-1)
+    return np.dstack([np.asarray(p.resize(size[::-1], Image.Resampling.BILINEAR)) for p in planes])
 
 
 def read_image(path: str | os.PathLike[str], size: Any = None) -> np.ndarray:
     """Read a file as (H, W, 3) float32 RGB in 0–255, resized if `size` is given."""
-    return resize(open_image(path), size and per_axis("size", size, 2))
+    size = None if size is None else per_axis("size", size, 2)
+    return resize(open_image(path), size)
 
 
 def is_paths(inputs: Any) -> bool:

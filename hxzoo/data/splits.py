@@ -4,7 +4,7 @@ import re
 import warnings
 from collections.abc import Collection
 
-from hxzoo.data.labels import fold
+from hxzoo.data.labels import clean_name, fold
 
 USUAL = ("train", "val", "test")
 _SYNONYMS = {"training": "train", "valid": "val", "validation": "val", "testing": "test"}
@@ -15,7 +15,7 @@ def usual_name(name: str) -> str:
     """One of `USUAL` for the likes of "Validation" and "test_set", and otherwise `name`."""
     word = " ".join(w for w in re.findall(r"[^\W_]+", fold(name)) if w not in _FILLERS)
     word = _SYNONYMS.get(word, word)
-    return word if word in USUAL else name
+    return word if word in USUAL else clean_name(name)
 
 
 def is_held_out(name: str | None) -> bool:

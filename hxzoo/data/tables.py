@@ -26,9 +26,10 @@ _LABEL_COLUMNS = (
     r"targets?|y",
 )
 _SPLIT_COLUMNS = ("split|subset|partition|isvalid", "set|phase|usage")
+_OTHER_COLUMNS = r"|id|index|unnamed0|notes?|remarks?|comments?"
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "?", "-"}
-_FLAGS = dict.fromkeys(("1", "true", "yes", "y", "x"), True)
-_FLAGS |= dict.fromkeys(("0", "false", "no", "n", ""), False)
+_FLAGS = dict.fromkeys(("1", "1,0", "true", "yes", "y", "x"), True)
+_FLAGS |= dict.fromkeys(("0", "0,0", "false", "no", "n", ""), False)
 
 
 @dataclass(slots=True)
@@ -64,7 +65,7 @@ def read(
         entries = [entry for entry in entries if entry.split == chosen]
     if not any(entry.labels for entry in entries):
         return _locate(entries, path.parent), None, None
-    several = flags or any(len(entry.labels) > 1 for entry in everything)
+    several = bool(flags) or any(len(entry.labels) > 1 for entry in everything)
     if not several and (bare := [entry for entry in entries if not entry.labels]):
         raise ValueError(
             f"{bare[0]}: {bare[0].image} has no label. Label or remove all {len(bare)} such rows."
@@ -72,8 +73,7 @@ def read(
     # Classes of the other splits count too, so that a label means the same in all of them.
     for other in _sibling_splits(path):
         everything = everything + _entries(other, label_columns)[0]
-    names = in_order(name for entry in everything for name in entry.labels)
-    names = flags + [name for name in names if name not in flags]
+    names = in_order([*flags, *(name for entry in everything for name in entry.labels)])
     refuse_lookalikes(names, path)
     return _locate(entries, path.parent), encode([e.labels for e in entries], names), names
 
@@ -138,10 +138,12 @@ def _label_columns(
         columns = [keys.index(key(name)) for name in chosen]
     else:
         rest = [i for i in range(len(keys)) if i not in (sheet.image_column, *taken)]
-        if any(keys):  # a column without a name is an index, and an id is no label
-            rest = [i for i in rest if keys[i] not in ("", "id", "index", "unnamed0")]
+        if any(keys):
+            rest = [i for i in rest if not re.fullmatch(_OTHER_COLUMNS, keys[i])]
         columns = _column(sheet, _LABEL_COLUMNS) or rest
-    ticks = all(fold(_value(cells[i])) in _FLAGS for _, cells in sheet.rows for i in columns)
+    # Going by most of a column's cells lets an error name the row of an odd one.
+    flags = (sum(fold(_value(cells[i])) in _FLAGS for _, cells in sheet.rows) for i in columns)
+    ticks = all(2 * count > len(sheet.rows) for count in flags)
     numbered = len({keys[i] for i in columns}) == len(columns)
     numbered &= all(re.fullmatch(r"labels?\d*", keys[i]) for i in columns)
     if len(columns) <= 1 or (numbered and not ticks):
@@ -155,8 +157,11 @@ def _label_columns(
 
 
 def _value(cell: str) -> str:
-    """A cell as a name. A column with gaps is often exported with 1.0 for 1."""
-    return re.sub(r"^(\d+)[.,]0$", r"\1", clean_name(cell))
+    """A cell as a name. Programs export the number 1 as 1.0 and as 1.0e+00 too."""
+    text = clean_name(cell)
+    if re.fullmatch(r"\d+\.0+|\d(\.\d+)?[eE]\+?\d\d?", text) and float(text).is_integer():
+        return str(int(float(text)))
+    return unicodedata.normalize("NFKC", text) if text.isdecimal() else text
 
 
 def _flagged(sheet: Sheet, columns: list[int]) -> list[list[str]]:
@@ -168,6 +173,14 @@ def _flagged(sheet: Sheet, columns: list[int]) -> list[list[str]]:
             )
         return _FLAGS[value]
 
+    for i in columns:
+        gaps = [number for number, cells in sheet.rows if not cells[i]]
+        if gaps and any(cells[i] and not ticked(n, cells, i) for n, cells in sheet.rows):
+            warnings.warn(
+                f"{sheet.where}, row {gaps[0]}: {sheet.header[i]} is empty, which counts as 0. "
+                f"Rows like it: {len(gaps)}.",
+                stacklevel=2,
+            )
     return [[sheet.header[i] for i in columns if ticked(*row, i)] for row in sheet.rows]
 
 

@@ -31,7 +31,7 @@ def _splits(name: str) -> dict[str, Any]:
     if re.split("[/:]", name)[0] not in tfds.list_builders(with_community_datasets=False):
         raise FileNotFoundError(f"{name!r} is no file or folder, nor a tensorflow-datasets name.")
     builder = tfds.builder(name, file_format="array_record")
-    features = builder.info.features
+    features = dict(builder.info.features.items())
     if "image" not in features or not hasattr(features.get("label"), "names"):
         raise ValueError(f"{name} has no `image` with a class `label`. It has: {list(features)}")
     builder.download_and_prepare()

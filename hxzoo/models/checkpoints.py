@@ -142,15 +142,15 @@ class StopIfDiverged(keras.callbacks.Callback):
         broken = next((w.path for w in weights if not np.isfinite(w.numpy()).all()), None)
         if not broken and self._failed_step is None:
             return
-        step = self._failed_step and f"the loss was not finite at step {self._failed_step}"
-        signs = " and ".join(filter(None, [step, broken and f"{broken} holds NaN or infinity"]))
+        signs = [f"the loss was not finite at step {self._failed_step}"] * bool(self._failed_step)
+        signs += [f"{broken} holds NaN or infinity"] * bool(broken)
         if (epoch, self._failed_step) == (0, 1):
             cause = "It began so: look for NaN in the data, the starting weights or the loss."
         else:
             rate = float(keras.ops.convert_to_numpy(self.model.optimizer.learning_rate))
             cause = f"The likeliest cause is a learning rate that is too high: it is {rate:.3g}."
         raise FloatingPointError(
-            f"Training diverged in epoch {epoch + 1}: {signs}. {cause}{self._kept}"
+            f"Training diverged in epoch {epoch + 1}: {' and '.join(signs)}. {cause}{self._kept}"
         )
 
 

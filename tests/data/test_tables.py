@@ -50,7 +50,7 @@ SAVED_AS = {
     "another computer": CLEAN.replace("img/", "C:\\Users\\me\\IMG\\").replace(".png", ".PNG"),
     "ids": "image_id,dx\na,cat\nb,dog\né,café\n",
     "macOS accents": CLEAN.replace("é", "e\u0301"),
-    "one-hot": "file,cat,dog,café\na.png,1,0,0\nb.png,0.0,1.0,0.0\né.png,,,TRUE\n",
+    "one-hot": "file,cat,dog,café,Notes\na.png,1,0,,ok\nb.png,0.0,1.0e+00,,\né.png,0,0,TRUE,\n",
 }
 
 
@@ -79,6 +79,11 @@ def test_several_labels_an_image(table, text):
 def test_repeated_images_get_all_their_labels_and_a_warning(table):
     with pytest.warns(UserWarning, match=r"row 5: \./img/a\.png is listed again"):
         assert listing(table(CLEAN + "./img/a.png,dog\n")) == EXPECTED | {"a": ["cat", "dog"]}
+
+
+def test_a_gap_among_ones_and_zeros_gets_a_warning(table):
+    with pytest.warns(UserWarning, match="row 3: dog is empty, which counts as 0"):
+        assert listing(table("path,cat,dog\na.png,1,0\nb.png,1,\n")) == {"a": ["cat"], "b": ["cat"]}
 
 
 def test_a_comma_may_be_part_of_a_name(table):
@@ -138,6 +143,7 @@ def test_spreadsheets(table):
         (CLEAN + "other/7.png,cat\n", "row 5: there is no image 'other/7.png'"),
         (CLEAN.replace("cat", '"cat'), "quotation mark"),
         ("path,kind,site\na.png,cat,x\n", r"any of the columns \['kind', 'site'\]"),
+        ("path,cat,dog\na.png,1,0\nb.png,0,1\n7.png,-1,1\n", "row 4: cat is '-1'"),
         ("left,right,label\na.png,b.png,cat\n", "several columns of files"),
         ("path,label,split\na.png,cat,train\na.png,cat,val\n", "row 3: a.png is in val, but row 2"),
         ("path,label,split\na.png,cat,train\nb.png,cat,\n", "row 3: its split is empty"),
