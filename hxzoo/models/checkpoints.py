@@ -131,11 +131,12 @@ class StopIfDiverged(keras.callbacks.Callback):
     _kept = ""
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        self._failed_step = None
+        # On JAX, `self.model` touches the weights, which another thread may be updating.
+        self._failed_step, self._running = None, self.model
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         if self._failed_step is None and not math.isfinite(logs.get("loss", 0)):
-            self._failed_step, self.model.stop_training = batch + 1, True
+            self._failed_step, self._running.stop_training = batch + 1, True
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         weights = self.model.weights

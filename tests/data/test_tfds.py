@@ -23,7 +23,7 @@ def imagenette(tmp_path, monkeypatch):
             for index in range(count):
                 picture = Image.new("L", (20 + index, 16), 25 * label)
                 picture.save(place / f"{folder}_{index}.JPEG")
-    monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path / "prepared"))
+    monkeypatch.setattr(tfds.core.constants, "DATA_DIR", str(tmp_path / "prepared"))
     monkeypatch.setattr(tfds.core.utils.gcs_utils, "_is_gcs_disabled", True)
     monkeypatch.setattr(tfds.download.DownloadManager, "download_and_extract", lambda *_: tmp_path)
 

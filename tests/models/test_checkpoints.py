@@ -60,6 +60,7 @@ def test_a_resumed_run_ends_bit_for_bit_as_an_unbroken_one(stopped, tmp_path):
     assert not stopped.exists()
 
 
+@only_once
 def test_the_first_releases_checkpoint_resumes(tmp_path):
     folder = shutil.copytree(
         Path(record_checkpoint.__file__).parent / "checkpoint", tmp_path / "run"
@@ -68,7 +69,6 @@ def test_the_first_releases_checkpoint_resumes(tmp_path):
 
     def look(epoch, logs):
         found.update(epoch=epoch, steps=int(model.optimizer.iterations.numpy()))
-        found["logits"] = keras.ops.convert_to_numpy(model(IMAGES))
         raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
@@ -76,7 +76,7 @@ def test_the_first_releases_checkpoint_resumes(tmp_path):
         record_checkpoint.train(model, folder, callbacks=callbacks)
     assert (found["epoch"], found["steps"]) == (1, 2)
     expected = json.loads((folder / "logits.json").read_text())
-    np.testing.assert_allclose(found["logits"], expected, atol=1e-3)
+    np.testing.assert_allclose(model.predict(IMAGES), expected, atol=1e-3)
 
 
 def test_divergence_stops_the_run_and_keeps_the_last_good_checkpoint(stopped):
