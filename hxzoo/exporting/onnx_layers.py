@@ -57,10 +57,6 @@ def _channels(values: Any) -> np.ndarray:
     return to_numpy(keras.ops.convert_to_tensor(values))[:, None, None]
 
 
-def _above(op: Op, x: str, level: Any) -> str:
-    return op("Cast", op("Greater", x, level), to=TensorProto.FLOAT)
-
-
 def _geometry(layer: Any, window: Window) -> tuple[dict[str, Any], list[int]]:
     """A window's attributes, and the last rows and columns, which its strides do not reach."""
     sizes = np.array(layer.input.shape[1:3])
@@ -86,25 +82,20 @@ def _convolved(op: Op, layer: Any, x: str, kernel: np.ndarray, window: Window) -
 
 
 def _max_out(op: Op, layer: Any, x: str) -> Step:
-    """The first rival's response, plus the largest lead over it: see `unit_kernel`."""
-    kernel, window = to_numpy(layer.prepare()), layer.window
-    rivals = kernel.reshape(*kernel.shape[:3], window.groups, layer.max_out, -1)
-    first, *leads = (
-        _convolved(op, layer, x, rival.reshape(*kernel.shape[:3], -1), window)
-        for rival in np.moveaxis(rivals, 4, 0)
-    )
-    if not leads:
-        return first
+    """The largest response of each set of adjacent unit kernels. The first wins a tie."""
+    kernel, count = to_numpy(layer.kernel), layer.max_out
+    kernel = kernel / np.sqrt(np.square(kernel).sum(axis=(0, 1, 2)) + epsilon.KERNEL)
+    rivals = (_convolved(op, layer, x, kernel[..., i::count], layer.window) for i in range(count))
 
-    def pull_back(dy: str) -> str:
-        parts = [first.pull_back(dy)]
-        for lead in leads:
-            others = op("Max", 0.0, *(other.output for other in leads if other is not lead))
-            parts.append(lead.pull_back(op("Mul", dy, _above(op, lead.output, others))))
-        return op("Sum", *parts)
+    def larger(best: Step, rival: Step) -> Step:
+        def pull_back(dy: str) -> str:
+            wins = op("Cast", op("Greater", rival.output, best.output), to=TensorProto.FLOAT)
+            won = op("Mul", dy, wins)
+            return op("Add", best.pull_back(op("Sub", dy, won)), rival.pull_back(won))
 
-    best = functools.reduce(functools.partial(op, "Max"), (lead.output for lead in leads))
-    return Step(op("Add", first.output, op("Relu", best)), pull_back)
+        return Step(op("Max", best.output, rival.output), pull_back)
+
+    return functools.reduce(larger, rivals)
 
 
 def _bcos(op: Op, layer: Any, x: str) -> Step:
