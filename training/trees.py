@@ -3,7 +3,7 @@
 import argparse
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import hxzoo  # before keras, to choose the backend
@@ -16,6 +16,7 @@ from data_sets import CHEST_XRAY, IMAGENETTE, DataSet
 from mnist_teacher import MNIST, credits, load_mnist
 
 from hxzoo.metrics import check_tree
+from hxzoo.presets.saving import update_record
 from hxzoo.trees import SurrogateTree
 
 
@@ -23,13 +24,14 @@ from hxzoo.trees import SurrogateTree
 class TreeRecipe:
     """`SurrogateTree(teacher, **arguments).fit(images, epochs=epochs)`.
 
-    A tree that is not `shipped` goes to the scratch folder.
+    It sees a `share` of the training images. A tree that is not `shipped` goes to the scratch folder.
     """
 
     teacher: str
     data: DataSet
     arguments: Mapping[str, Any] = field(default_factory=dict)
     epochs: int = 10
+    share: float = 1
     shipped: bool = True
 
 
@@ -39,7 +41,7 @@ RECIPES = {
         "phbcos_resnet_tiny_n3_chest_xray", CHEST_XRAY, {"codebook_sizes": (32, 8, 2)}
     ),
     "tree_resnet_tiny_n3_imagenette": TreeRecipe(
-        "phbcos_resnet_tiny_n3_imagenette", IMAGENETTE, shipped=False
+        "phbcos_resnet_tiny_n3_imagenette", IMAGENETTE, share=0.25, shipped=False
     ),
 }
 
@@ -57,28 +59,30 @@ def train(name: str, recipe: TreeRecipe, args: argparse.Namespace) -> None:
     keras.utils.set_random_seed(0)
     teacher = hxzoo.from_preset(recipe.teacher)
     images, held_out, labels = load(recipe.data, teacher, args)
+    if recipe.share < 1:
+        images = images.hold_out(recipe.share)[1]
     started = time.process_time()
     tree = SurrogateTree(teacher, **recipe.arguments, name=name)
     tree.fit(images, epochs=recipe.epochs, verbose=2)
     seconds = time.process_time() - started
-    report = check_tree(tree, held_out)
-    accuracy = float(np.mean(tree.predict(held_out).argmax(axis=1) == labels))
-    print(f"{name}: accuracy {accuracy:.2%}, fitted in {seconds:.0f} s of CPU time\n{report}")
-    verdicts = [check.passed for check in report.checks.values()]
-    tree.save_to_preset(
-        (args.out if recipe.shipped else args.runs) / name,
+
+    folder = (args.out if recipe.shipped else args.runs) / name
+    record = tree.save_to_preset(
+        folder,
+        half=True,
         description=f"A knowledge tree of sizes {tree.codebook_sizes} that gives the answers of "
         f"`{recipe.teacher}`, which it contains.",
         recipe=f"{recipe.epochs} epochs without labels: `python training/trees.py {name}`.",
         started_from=recipe.teacher,
-        accuracy=accuracy,
-        metrics={
-            "agreement": report.agreement,
-            "checks_passed": verdicts.count(True),
-            "checks_failed": verdicts.count(False),
-        },
         **credits(recipe.data),
     )
+    report = check_tree(hxzoo.from_preset(folder), held_out)
+    accuracy = float(np.mean(report.predictions == labels))
+    verdicts = [check.passed for check in report.checks.values()]
+    figures = {"checks_passed": verdicts.count(True), "checks_failed": verdicts.count(False)}
+    figures = {"agreement": report.agreement, **figures}
+    update_record(folder, replace(record, accuracy=accuracy, metrics=figures))
+    print(f"{name}: accuracy {accuracy:.2%}, fitted in {seconds:.0f} s of CPU time\n{report}")
 
 
 def main() -> None:

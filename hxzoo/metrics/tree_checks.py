@@ -37,12 +37,14 @@ class Check(NamedTuple):
         return f"{verdict:4}  {self.name:11}  {figures}".rstrip()
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class TreeReport:
     """A tree's agreement with its teacher, and its checks by name. `print` gives a table."""
 
     agreement: float
     checks: dict[str, Check]
+    predictions: np.ndarray | None = None
+    """The tree's class for each image."""
 
     @property
     def passed(self) -> bool:
@@ -73,7 +75,8 @@ def check_tree(
     rng, knowledge = np.random.default_rng(seed), tree.knowledge
     data, sample = _read(tree, images, rng)
     symbols, teacher = tree.symbols(data), data.logits.argmax(axis=1)
-    agrees = knowledge.predict(symbols[0]) == teacher
+    predictions = knowledge.predict(symbols[0])
+    agrees = predictions == teacher
     checks = [
         check_integers(tree, sample),
         check_chains(knowledge.edges, symbols),
@@ -86,7 +89,7 @@ def check_tree(
         check_uncertainty(tree.uncertainty(data), agrees),
         check_geometry(agreements, euclidean_agreements),
     ]
-    return TreeReport(float(agrees.mean()), {check.name: check for check in checks})
+    return TreeReport(float(agrees.mean()), {check.name: check for check in checks}, predictions)
 
 
 def _read(tree: SurrogateTree, images: Any, rng: np.random.Generator) -> tuple[Cache, np.ndarray]:

@@ -38,7 +38,7 @@ def _overlays(maps: Mapping[Any, np.ndarray], image: np.ndarray) -> dict[Any, np
     """Each symbol's map over a faint copy of the RGB image.
 
     A pixel map is red for and blue against. A picture is coloured ink if the image is a drawing
-    on black; otherwise it reveals the image, as far as it is the one that paints each pixel.
+    on black; otherwise it lifts a tinted veil from the image, by its share in each pixel.
     """
     from matplotlib.colors import to_rgb
 
@@ -53,11 +53,13 @@ def _overlays(maps: Mapping[Any, np.ndarray], image: np.ndarray) -> dict[Any, np
     whole = np.sum([ink for (level, _), ink in inks.items() if level == top], axis=0)
     overlays = {}
     for symbol, ink in inks.items():
+        colour = np.array(to_rgb(_colour(symbol[0])))
         if is_drawing:  # The floor keeps blank parts blank.
-            paper, paint = 1 - 0.2 * grey, np.array(to_rgb(_colour(symbol[0])))
+            paper, paint = 1 - 0.2 * grey, colour
             share = ink / (max(ink.max(), 0.4 * whole.max()) or 1)
         else:
-            paper, paint, share = 0.88 + 0.12 * grey, image, ink / (whole + epsilon.DIVISOR)
+            paper = (0.7 + 0.3 * colour) * (0.9 + 0.1 * grey)
+            paint, share = image, ink / (whole + epsilon.DIVISOR)
             share /= share.max() or 1
         overlays[symbol] = np.clip(paper + share * (paint - paper), 0, 1)
     return overlays

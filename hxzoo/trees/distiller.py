@@ -10,6 +10,7 @@ import numpy as np
 from keras import ops
 
 from hxzoo.arguments import whole
+from hxzoo.backend.hooks import to_numpy
 from hxzoo.data.images import check_range
 from hxzoo.layers.vector_quantizer import straight_through
 from hxzoo.models import Classifier
@@ -50,20 +51,25 @@ class Distiller(TreeNetwork):
 
     def read(self, images: Any) -> Cache:
         """Run the teacher once on each image. Trees of one teacher can share the result."""
-        if isinstance(images, Cache):
-            return images
-        return cache.join([self._read_batch(batch) for batch in self._batches(images)])
+        if not isinstance(images, Cache):
+            return cache.join([self._run(self.reader, batch) for batch in self._batches(images)])
+        if not self.built or images.features.shape[1:] != self.modulation.projection.shape[:2]:
+            raise ValueError("This cache was read from another teacher or layer. Pass the images.")
+        return images
 
     def _batches(self, images: Any, batch_size: int | None = None) -> Iterator[np.ndarray]:
         for batch in cache.image_batches(images, self.image_size, batch_size):
             if isinstance(self.teacher, Classifier):
                 check_range(batch)
+            if not self.built:
+                self.build((*batch.shape, 1)[:4])
             yield batch
 
-    def _read_batch(self, images: np.ndarray) -> dict[str, np.ndarray]:
-        if not self.built:
-            self.build((*images.shape, 1)[:4])
-        return self.reader.predict_on_batch(images)
+    def _run(self, model: keras.Model, images: np.ndarray) -> Any:
+        """Call the tree or its reader. Our own teachers are faster with their kernels assembled."""
+        if not isinstance(self.teacher, Classifier):
+            return model.predict_on_batch(images)
+        return keras.tree.map_structure(to_numpy, Frozen.of(model).compile("call", model)(images))
 
     def fit(
         self,
@@ -124,7 +130,7 @@ class Distiller(TreeNetwork):
 
     def predict(self, x: Any, batch_size: int | None = None, verbose: Any = 0) -> np.ndarray:
         """Logits (B, classes) of an array, files, a folder or a dataset. `verbose` is unused."""
-        return np.concatenate([self.predict_on_batch(b) for b in self._batches(x, batch_size)])
+        return np.concatenate([self._run(self, b) for b in self._batches(x, batch_size)])
 
     def compile(self, optimizer: Any = "adam", **kwargs: Any) -> None:
         """Optional: choose the optimizer of the real weights, or a `Router` to choose Bop too."""

@@ -130,13 +130,17 @@ def declared_shape(teacher: keras.Model) -> Shape | None:
 
 
 def inspect(teacher: keras.Model, image_shape: Shape, names: Sequence[str] | None) -> Layout:
-    """Trace the teacher symbolically, and choose its feature maps unless `names` does."""
+    """Trace the teacher symbolically, and choose its feature maps unless `names` does.
+
+    The choice is the last map larger than 1×1. If hidden layers or a maximum follow it, the output
+    layer's input joins it, so that the logits are linear in what the tree reads. If it holds only
+    class scores, as in B-cos networks, the last wider map joins it.
+    """
     seen: dict[str, Shape] = {}  # What each layer offers, in the order in which they run.
-    kernels: list[str] = []  # The layers that make new features.
+    kernels: list[str] = []
 
     def note(layer: keras.Layer, found: Tensor) -> None:
-        takes_maxima = isinstance(layer, keras.layers.GlobalMaxPooling2D) and kernels
-        if takes_maxima or any(len(weight.shape) > 1 for weight in layer.weights):
+        if any(len(weight.shape) > 1 for weight in layer.weights):
             kernels.append(layer.name)
         if kernels:  # Before the first kernel, a map is still the image.
             seen.pop(layer.name, None)
@@ -165,7 +169,12 @@ def inspect(teacher: keras.Model, image_shape: Shape, names: Sequence[str] | Non
             f"height, width, channels). Received: layers {[x.name for x in teacher.layers]}"
         )
     if names is None:
-        names = _choose(seen, maps, kernels, num_classes)
+        last = next(layer for layer in walk(teacher) if layer.name == maps[-1])
+        head = [name for name in list(seen)[list(seen).index(last.name) + 1 :] if name in kernels]
+        is_linear = len(head) < 2 and not isinstance(last, keras.layers.GlobalMaxPooling2D)
+        names = [last.name, *([] if is_linear else head[-1:])]
+        if seen[last.name][-1] <= num_classes:
+            names += [name for name in maps if seen[name][-1] > num_classes][-1:]
     if not set(names) <= set(seen) or not set(names) & set(maps):
         raise ValueError(
             "`feature_layer` must name a layer of the teacher that has a feature map; the last "
@@ -175,21 +184,6 @@ def inspect(teacher: keras.Model, image_shape: Shape, names: Sequence[str] | Non
     affordable = max(MIN_CELLS, min(MAX_CELLS, int((FEATURE_BUDGET / channels) ** 0.5)))
     cells = min(affordable, max(max(seen[name][:2]) for name in names))
     return Layout(tuple(image_shape), tuple(names), cells, channels, num_classes)
-
-
-def _choose(
-    seen: dict[str, Shape], maps: list[str], kernels: list[str], num_classes: int
-) -> list[str]:
-    """The last map larger than 1×1, and what else it takes to make the logits linear.
-
-    If that map holds class scores, as in B-cos networks, the last wider map joins it. If hidden
-    layers or a maximum follow it, the input of the output layer joins it.
-    """
-    names, order = [maps[-1]], list(seen)
-    if seen[maps[-1]][-1] <= num_classes:
-        names += [name for name in maps if seen[name][-1] > num_classes][-1:]
-    head = [name for name in order[order.index(maps[-1]) :] if name in kernels]
-    return names + [name for name in head[1:] if name not in maps][-1:]
 
 
 @contextlib.contextmanager
