@@ -20,6 +20,7 @@ elif NAME == "tensorflow":
 elif NAME == "torch":
     import torch
 
+    from hxzoo.backend import fusion
     from hxzoo.backend.replay import Replay
 
 
@@ -83,17 +84,35 @@ def pull_back(
     cotangents = seeds(y.detach())
     if len(cotangents) == 1:
         return y.detach(), cotangents, torch.autograd.grad(y, x, cotangents[0])[0][None]
-    return y.detach(), cotangents, torch.autograd.grad(y, x, cotangents, is_grads_batched=True)[0]
+    return y.detach(), cotangents, _pull_back_all(y, x, cotangents)
 
 
-def as_gradient(derivative: Callable[..., Any], inputs: Sequence[Tensor]) -> Callable[..., Any]:
-    """`derivative(upstream, *inputs)`, in the form that `ops.custom_gradient` calls.
+def _pull_back_all(y: Tensor, x: Tensor, cotangents: Tensor) -> Tensor:
+    if torch.overrides.has_torch_function([y]):  # so that a recording takes it whole
+        return torch.overrides.handle_torch_function(_pull_back_all, [y], y, x, cotangents)
+    return torch.vmap(lambda seed: torch.autograd.grad(y, x, seed)[0])(cotangents)
 
-    Torch hands the inputs back. A closure over them would keep them alive after their use.
+
+def with_derivative(
+    function: Callable[..., Tensor],
+    derivative: Callable[..., Any] | None,
+    *constants: Any,
+    fuse: bool = True,
+) -> Callable[..., Tensor]:
+    """`function(*inputs, *constants)` of the inputs alone, with a derivative of its own.
+
+    Args:
+        derivative: of `(upstream, *inputs, *constants)`, or None if nothing will ask for one.
+        fuse: both are element-wise chains, worth compiling where the backend does not by itself.
     """
     if NAME == "torch":
-        return lambda *inputs, upstream: derivative(upstream, *inputs)
-    return lambda upstream: derivative(upstream, *inputs)
+        return functools.partial(fusion.apply, (function, derivative, constants, fuse))
+
+    def both(*inputs: Tensor) -> tuple[Tensor, Any]:
+        value = function(*inputs, *constants)
+        return value, derivative and (lambda upstream: derivative(upstream, *inputs, *constants))
+
+    return keras.ops.custom_gradient(both) if derivative else lambda *inputs: both(*inputs)[0]
 
 
 def watch(variables: Sequence[keras.Variable]) -> Callable[[], bool]:
@@ -130,6 +149,7 @@ def on_accelerator() -> bool:
     return keras.ops.zeros(1).device.type != "cpu"
 
 
+@functools.cache
 def fastest_dtype() -> str:
     """`"mixed_bfloat16"` where this backend and processor multiply it natively, else float32."""
     if not on_accelerator():  # XLA's CPU kernels widen bfloat16 to float32

@@ -1,14 +1,12 @@
 """The B-cos transform: y · |y / ‖patch‖|^(B − 1), where y is a unit kernel's response.
 
-On a CPU, each pass over the activations counts. So MaxOut is written as a + relu(b − a), whose
-derivative needs no comparison, and the element-wise steps carry their own derivatives, which keep
-one activation where automatic differentiation would keep four.
+On a CPU, each pass over the activations counts. So the element-wise steps carry their own
+derivatives, which keep one activation where automatic differentiation would keep five.
 """
 
 import functools
 import math
-from collections.abc import Callable
-from typing import Any, Literal
+from typing import Literal
 
 import keras
 from keras import ops
@@ -23,18 +21,17 @@ Gradient = Literal["true", "linear", "none"]
 
 
 def unit_kernel(kernel: Tensor, max_out: int, groups: int, dtype: str) -> Tensor:
-    """Scale each column to unit norm, and arrange a kernel (..., F · max_out) for `bcos`.
+    """Scale each column to unit norm, and put a group's MaxOut rivals in blocks of columns.
 
-    A group's columns become `max_out` blocks: the first of each set of adjacent rivals, and then
-    each other rival less that first one.
+    The maximum is then one of whole blocks, which is far quicker than one of neighbours.
     """
     columns = ops.reshape(kernel, (-1, kernel.shape[-1]))
-    columns = columns * ops.rsqrt(_with_derivative(_squares, axis=0)(columns) + epsilon.KERNEL)
+    squares = hooks.with_derivative(_column_squares, _squares_derivative)(columns)
+    columns = ops.cast(columns * ops.rsqrt(squares + epsilon.KERNEL), dtype)
     if max_out > 1:
         rivals = ops.reshape(columns, (columns.shape[0] * groups, -1, max_out))
-        first, *others = ops.unstack(rivals, axis=2)
-        columns = ops.concatenate([first, *(other - first for other in others)], axis=1)
-    return ops.reshape(ops.cast(columns, dtype), kernel.shape)
+        columns = ops.transpose(rivals, (0, 2, 1))
+    return ops.reshape(columns, kernel.shape)
 
 
 def bcos(
@@ -50,17 +47,14 @@ def bcos(
     y = convolve(x, kernel, window)
     shape = (*ops.shape(y)[:-1], y.shape[-1] // max_out)
     y = ops.reshape(y, (-1, y.shape[-1] // window.groups))  # a row for each patch
-    if max_out > 1:
-        first, *leads = ops.split(y, max_out, axis=1)
-        y = first + ops.relu(functools.reduce(ops.maximum, leads))
     if b == 1:
-        return ops.reshape(y * scale, shape)
+        return ops.reshape(_best(y, max_out) * scale, shape)
     inverse_norm = _inverse_norms(x, window, gradient)
-    if gradient == "true":
-        y = _with_derivative(_aligned, b=b, scale=scale)(y, inverse_norm)
-    else:
-        y = y * _factor(ops.stop_gradient(y), inverse_norm, b, scale)
-    return ops.reshape(y, shape)
+    if b == 2:  # the scale then costs no pass, and one compiled function serves all layers
+        inverse_norm, scale = inverse_norm * scale, 1
+    derivative = {"true": _true_derivative, "linear": _held_derivative, "none": None}[gradient]
+    tail = hooks.with_derivative(_tail, derivative, b, max_out, scale)
+    return ops.reshape(tail(y, inverse_norm), shape)
 
 
 def partly_bcos(
@@ -80,47 +74,75 @@ def _inverse_norms(x: Tensor, window: Window, gradient: Gradient) -> Tensor:
     rows = ops.reshape(x, (-1, x.shape[-1] // window.groups))
     rows = ops.cast(rows, wide) if dtype == "float16" else rows  # squares would overflow
     if gradient == "true":
-        squares = _with_derivative(_squares, axis=1)(rows)
+        squares = hooks.with_derivative(_row_squares, _squares_derivative, fuse=False)(rows)
     else:
-        squares, _ = _squares(ops.stop_gradient(rows), axis=1)
+        squares = _row_squares(ops.stop_gradient(rows))
     squares = ops.reshape(ops.cast(squares, wide), (*ops.shape(x)[:-1], window.groups))
     if math.prod(window.size + window.strides) > 1 or any(map(any, window.margins)):
         squares = convolve(squares, ops.ones((*window.size, 1, window.groups), wide), window)
     return ops.rsqrt(ops.reshape(squares, (-1, 1)) + epsilon.PATCH)
 
 
+def _row_squares(x: Tensor) -> Tensor:
+    return ops.norm(x, axis=1, keepdims=True) ** 2  # one pass, where a product and a sum are two
+
+
+def _column_squares(x: Tensor) -> Tensor:
+    return ops.sum(x * x, axis=0, keepdims=True)  # `norm` is slow across rows
+
+
+def _squares_derivative(upstream: Tensor, x: Tensor) -> Tensor:
+    return x * (2 * upstream)
+
+
+# The tail takes responses y (P, max_out · F) and 1/‖patch‖ (P, 1) to outputs (P, F).
+
+
+def _tail(y: Tensor, inverse_norm: Tensor, b: float, max_out: int, scale: float) -> Tensor:
+    best = _best(y, max_out)
+    return best * _factor(best, inverse_norm, b, scale)
+
+
+def _true_derivative(
+    upstream: Tensor, y: Tensor, inverse_norm: Tensor, b: float, max_out: int, scale: float
+) -> tuple[Tensor, Tensor]:
+    """The tail is homogeneous: of degree b in the best response, and b − 1 in 1/‖patch‖."""
+    best = _best(y, max_out)
+    to_best = upstream * _factor(best, inverse_norm, b, scale * b)
+    total = ops.cast(ops.sum(to_best * best, axis=1, keepdims=True), inverse_norm.dtype)
+    return _route(to_best, y, max_out), total * (1 - 1 / b) / inverse_norm
+
+
+def _held_derivative(
+    upstream: Tensor, y: Tensor, inverse_norm: Tensor, b: float, max_out: int, scale: float
+) -> tuple[Tensor, Tensor]:
+    """The tail is y times constants. They come first, as many upstreams may share them."""
+    constants = _route(_factor(_best(y, max_out), inverse_norm, b, scale), y, max_out)
+    to_y = upstream[:, None] * ops.reshape(constants, (-1, max_out, upstream.shape[1]))
+    return ops.reshape(to_y, (-1, y.shape[1])), ops.zeros_like(inverse_norm)
+
+
 def _factor(y: Tensor, inverse_norm: Tensor, b: float, scale: float) -> Tensor:
-    """scale · |cos|^(b − 1), for responses (P, F) and 1/‖patch‖ (P, 1)."""
+    """scale · |cos|^(b − 1)."""
     if b == 2:
         return ops.abs(y) * ops.cast(inverse_norm * scale, y.dtype)
     return (ops.abs(y) * ops.cast(inverse_norm, y.dtype) + epsilon.COSINE) ** (b - 1) * scale
 
 
-# Each of these returns its value, and its derivative as a function of (upstream, *inputs).
+def _rivals(y: Tensor, max_out: int) -> list[Tensor]:
+    width = y.shape[1] // max_out
+    return [y[:, i * width : (i + 1) * width] for i in range(max_out)]
 
 
-def _squares(x: Tensor, axis: int) -> tuple[Tensor, Callable[..., Any]]:
-    # `norm` makes one pass where a product and a sum make two, but only along a row.
-    squares = ops.norm(x, axis=1, keepdims=True) ** 2 if axis else ops.sum(x * x, 0, keepdims=True)
-    return squares, lambda upstream, x: x * (2 * upstream)
+def _best(y: Tensor, max_out: int) -> Tensor:
+    return functools.reduce(ops.maximum, _rivals(y, max_out)) if max_out > 1 else y
 
 
-def _aligned(
-    y: Tensor, inverse_norm: Tensor, b: float, scale: float
-) -> tuple[Tensor, Callable[..., Any]]:
-    def derivative(upstream: Tensor, y: Tensor, inverse_norm: Tensor) -> tuple[Tensor, Tensor]:
-        # The output is homogeneous: of degree b in y, and b − 1 in 1/‖patch‖.
-        to_y = upstream * _factor(y, inverse_norm, b, scale * b)
-        total = ops.cast(ops.sum(to_y * y, axis=1, keepdims=True), inverse_norm.dtype)
-        return to_y, total * (1 - 1 / b) / inverse_norm
-
-    return y * _factor(y, inverse_norm, b, scale), derivative
-
-
-def _with_derivative(function: Callable[..., Any], **options: Any) -> Callable[..., Tensor]:
-    @ops.custom_gradient
-    def differentiable(*inputs: Tensor) -> tuple[Tensor, Callable[..., Any]]:
-        value, derivative = function(*inputs, **options)
-        return value, hooks.as_gradient(derivative, inputs)
-
-    return differentiable
+def _route(values: Tensor, y: Tensor, max_out: int) -> Tensor:
+    """Give each of `values` (P, F) to the first of its largest rivals in y: (P, max_out · F)."""
+    rivals, shares = _rivals(y, max_out), []
+    while len(rivals) > 1:
+        last = rivals.pop()
+        shares.append(values * ops.cast(last > functools.reduce(ops.maximum, rivals), y.dtype))
+        values = values - shares[-1]
+    return ops.concatenate([values, *shares[::-1]], axis=1) if shares else values

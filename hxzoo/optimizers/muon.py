@@ -8,6 +8,7 @@ from typing import Any
 import keras
 from keras import ops
 
+from hxzoo.backend import hooks
 from hxzoo.ops import epsilon
 from hxzoo.typing import Tensor
 
@@ -105,10 +106,11 @@ def _orthogonalize(update: Tensor) -> Tensor:
     tall = x.shape[0] > x.shape[1]
     x = ops.transpose(x) if tall else x
     x = x / (_rms(x) * math.sqrt(math.prod(x.shape)))
+    x = ops.cast(x, keras.DTypePolicy(hooks.fastest_dtype()).compute_dtype)  # it is rough anyway
     for _ in range(5):
         gram = x @ ops.transpose(x)
         x = 3.4445 * x + (2.0315 * (gram @ gram) - 4.775 * gram) @ x
-    x = x * math.sqrt(x.shape[1])
+    x = ops.cast(x, update.dtype) * math.sqrt(x.shape[1])
     return ops.reshape(ops.transpose(x) if tall else x, update.shape)
 
 

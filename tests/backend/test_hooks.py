@@ -44,4 +44,4 @@ def test_torch_code_that_reads_or_overwrites_values_is_never_replayed_wrongly():
 def test_bfloat16_is_not_chosen_on_a_processor_without_it(monkeypatch):
     monkeypatch.setattr(hooks, "on_accelerator", lambda: False)
     monkeypatch.setattr(hooks.Path, "read_text", lambda *_: "flags: avx2 avx512f")
-    assert hooks.fastest_dtype() == "float32"
+    assert hooks.fastest_dtype.__wrapped__() == "float32"

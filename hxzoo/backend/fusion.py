@@ -1,0 +1,69 @@
+"""Functions with their own derivatives on torch, as single kernels where that pays.
+
+On a CPU each bfloat16 operation widens its inputs and rounds its result, so that chains of them
+cost a third of a network's time. Given a C++ compiler, `torch.compile` fuses such a chain. It
+compiles only these few small functions, for any shape, and keeps them on the disk.
+"""
+
+import functools
+import os
+import shutil
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.overrides import handle_torch_function, has_torch_function
+
+_WORTH_IT = 2**16  # elements
+
+
+def apply(step: tuple[Any, ...], *inputs: torch.Tensor) -> torch.Tensor:
+    """Run a step: (function, derivative, constants, fuse), as `hooks.with_derivative` has them."""
+    if has_torch_function(inputs):  # so that a recording takes it whole
+        return handle_torch_function(apply, inputs, step, *inputs)
+    return _Step.apply(step, *inputs) if step[1] else _call(step[0], step, *inputs)
+
+
+class _Step(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, step: tuple[Any, ...], *inputs: torch.Tensor) -> torch.Tensor:
+        ctx.step = step
+        ctx.save_for_backward(*inputs)
+        return _call(step[0], step, *inputs)
+
+    @staticmethod
+    def backward(ctx: Any, upstream: torch.Tensor) -> tuple[Any, ...]:
+        gradients = _call(ctx.step[1], ctx.step, upstream, *ctx.saved_tensors)
+        return None, *(gradients if isinstance(gradients, tuple) else [gradients])
+
+
+def _call(function: Callable[..., Any], step: tuple[Any, ...], *inputs: torch.Tensor) -> Any:
+    *_, constants, fuse = step
+    x = inputs[0]
+    slow = fuse and x.dtype == torch.bfloat16 and x.is_cpu and not torch.compiler.is_compiling()
+    traced = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs)
+    batched = slow and torch._C._functorch.is_batchedtensor(x)
+    if slow and x.numel() >= _WORTH_IT and not (traced or batched):
+        function, inputs = _compiled(function), tuple(t.detach().contiguous() for t in inputs)
+    return function(*inputs, *constants)
+
+
+@functools.cache
+def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    if not shutil.which(os.environ.get("CXX", "g++")):
+        return function
+    # These functions are pure. Checking Keras's globals at each call would cost more than they do.
+    options = {"guard_filter_fn": torch.compiler.skip_guard_on_globals_unsafe}
+    best = torch.compile(function, dynamic=True, options=options)
+
+    def run(*args: Any) -> Any:
+        nonlocal best
+        try:
+            return best(*args)
+        except torch._dynamo.exc.BackendCompilerFailed as error:
+            warnings.warn(f"hxzoo runs unfused, as torch cannot compile: {error}", stacklevel=2)
+            best = function
+            return function(*args)
+
+    return run
