@@ -86,7 +86,7 @@ def validation(model: Any, args: argparse.Namespace) -> Any:
     dataset = model.align(hxzoo.data.load(args.data / "imagenette", "val"))
     images = _decoded(args.data, model.image_size, args.subset)
     labels = dataset.labels[evenly(dataset.num_examples, len(images))]
-    return hxzoo.data.load((images, labels), batch_size=256, class_names=model.class_names)
+    return hxzoo.data.load((images, labels), batch_size=256, shuffle=False)
 
 
 @functools.lru_cache(maxsize=1)

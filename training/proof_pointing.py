@@ -11,12 +11,15 @@ from proof_common import SAMPLING, TITLES, Row, distinct, having
 
 import hxzoo
 
+GRIDS, IMAGES = 500, 3925
+
 
 @functools.lru_cache(maxsize=8)
 def _game(preset: str, side: int, dtype: str | None, **data: Any) -> Any:
     model = common.load_preset(preset)
     dataset = common.validation(model, argparse.Namespace(**data))
-    return hxzoo.metrics.PointingGame(model, dataset, side, dtype=dtype)
+    grids = round(GRIDS * dataset.num_examples / IMAGES)  # a subset gives as choosy a draw
+    return hxzoo.metrics.PointingGame(model, dataset, side, grids, dtype=dtype)
 
 
 def _scores(rows: list[Row], **fields: Any) -> list[float]:

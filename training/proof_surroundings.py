@@ -1,7 +1,7 @@
 """Do PH networks look at an object's surroundings more than the real one, which comes first?
 
 Classes: the share of the true class's positive contributions outside the object. The object is
-where the plain networks' mean Grad-CAM is above half its peak, so it is the same for every model.
+where the models' mean Grad-CAM is above half its peak, so it is the same for each of them.
 Units: the spread of each unit's contributions, on its three most activating images.
 """
 
@@ -16,7 +16,6 @@ import hxzoo
 from hxzoo import metrics
 from hxzoo.metrics.probing import evenly, sample
 
-JUDGES = [f"plain_resnet_tiny_{algebra}_imagenette" for algebra in ("real", "quaternion", "n3")]
 LAYERS = ["block1_conv2", "block3_conv2", "block5_conv2"]
 
 
@@ -36,7 +35,7 @@ def measure(args: argparse.Namespace, rows: list[Row]) -> Iterator[Row]:
         model = common.load_preset(preset)
         dataset = common.validation(model, args)
         images, labels = sample(model, dataset, args.images)
-        objects = _objects(args.judges, images, labels[:, None]) if objects is None else objects
+        objects = _objects(args.presets, images, labels[:, None]) if objects is None else objects
         outside = metrics.surroundings(metrics.attribute(model, images, labels[:, None]), objects)
         row = {"preset": preset, "area": 1 - objects.mean(), "outside": outside.ravel().tolist()}
         for layer in LAYERS:
@@ -63,7 +62,6 @@ def tabulate(rows: list[Row]) -> list[list[str]]:
 
 def main(argv: Sequence[str] | None = None) -> None:
     parser = common.parser(__doc__, common.TINY)
-    parser.add_argument("--judges", nargs="+", default=JUDGES, help="presets that find the object")
     parser.add_argument("--images", type=int, default=300, help="for the classes")
     parser.add_argument("--units", type=int, default=48, help="of each layer")
     common.run(parser.parse_args(argv), measure, tabulate)
