@@ -27,7 +27,7 @@ def measure(args: argparse.Namespace, rows: list[Row]) -> Iterator[Row]:
                 likeness = metrics.random_weights_check(
                     model, few, their_labels[:, None], method, layers
                 )
-                row[layers] = float(likeness.mean())
+                row[layers] = float(abs(likeness).mean())
             yield row
 
 

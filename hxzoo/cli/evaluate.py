@@ -80,7 +80,7 @@ def _of_method(
     if args.deletion:
         yield from metrics.deletion_insertion(*arguments).areas.items()
     if args.random_weights:
-        yield "random_weights", metrics.random_weights_check(*arguments).mean()
+        yield "random_weights", abs(metrics.random_weights_check(*arguments)).mean()
     if args.robustness:
         images, _ = metrics.probing.sample(model, dataset, _NOISY_IMAGES)
         for kind in metrics.noise.NOISES:
