@@ -29,7 +29,8 @@ class Worker:
         return self.pipe.recv()
 
     def close(self) -> None:
-        self.process.kill()
+        self.pipe.send(None)
+        self.process.join()
 
 
 def _serve(pipe: Any, backend: str, make: Callable[..., Any], args: Any) -> None:
@@ -37,9 +38,9 @@ def _serve(pipe: Any, backend: str, make: Callable[..., Any], args: Any) -> None
     tasks = make(*args)
     resident = int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
     pipe.send(list(tasks))
-    while True:
-        task, start = tasks[pipe.recv()], time.perf_counter()
-        task()
+    for name in iter(pipe.recv, None):
+        start = time.perf_counter()
+        tasks[name]()
         seconds = time.perf_counter() - start
         pipe.send((seconds, (resource.getrusage(0).ru_maxrss * 1024 - resident) / 1e6))
 

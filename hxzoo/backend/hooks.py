@@ -149,6 +149,11 @@ def on_accelerator() -> bool:
     return keras.ops.zeros(1).device.type != "cpu"
 
 
+def strides_are_slow() -> bool:
+    """XLA's CPU kernels take several times longer over a strided convolution's gradient."""
+    return NAME == "jax" and not on_accelerator()
+
+
 @functools.cache
 def fastest_dtype() -> str:
     """`"mixed_bfloat16"` where this backend and processor multiply it natively, else float32."""

@@ -1,6 +1,5 @@
 """Changing the dtype or the image size of a serialised model."""
 
-from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -15,17 +14,12 @@ def resolve_dtype(dtype: Any) -> str:
 
 def with_dtype(config: Any, dtype: str) -> Any:
     """Give every layer the policy `dtype`."""
-    policy = keras.dtype_policies.serialize(keras.DTypePolicy(dtype))
-    return _edit(config, "DTypePolicy", lambda _: policy)
+    return _edit(config, "DTypePolicy", name=dtype)
 
 
 def with_image_size(config: Any, image_size: Any) -> Any:
     """Have the encoding resize pictures to `image_size`."""
-
-    def resized(layer: dict[str, Any]) -> dict[str, Any]:
-        return layer | {"config": layer["config"] | {"image_size": image_size}}
-
-    return _edit(config, "PixelEncoding", resized)
+    return _edit(config, "PixelEncoding", image_size=image_size)
 
 
 def rebuilt(model: keras.Model, dtype: str | None = None, image_size: Any = None) -> Any:
@@ -44,11 +38,11 @@ def from_config(config: dict[str, Any], dtype: str | None = None, image_size: An
     return keras.saving.deserialize_keras_object(config, safe_mode=True)
 
 
-def _edit(config: Any, class_name: str, change: Callable[[dict[str, Any]], Any]) -> Any:
+def _edit(config: Any, class_name: str, **changes: Any) -> Any:
     if isinstance(config, list | tuple):
-        return type(config)(_edit(item, class_name, change) for item in config)
+        return type(config)(_edit(item, class_name, **changes) for item in config)
     if not isinstance(config, dict):
         return config
     if config.get("class_name") == class_name:
-        return change(config)
-    return {key: _edit(item, class_name, change) for key, item in config.items()}
+        return config | {"config": config["config"] | changes}
+    return {key: _edit(item, class_name, **changes) for key, item in config.items()}

@@ -5,7 +5,10 @@ from dataclasses import dataclass
 
 from keras import ops
 
+from hxzoo.backend import hooks
 from hxzoo.typing import Shape, Tensor
+
+_THIN = 8  # channels, up to which the copies of `_patches` are small
 
 
 @dataclass(frozen=True)
@@ -50,5 +53,24 @@ def convolve(x: Tensor, kernel: Tensor, window: Window) -> Tensor:
         if math.prod(window.strides) > 1:
             x = x[(slice(None), *(slice(None, None, stride) for stride in window.strides))]
         return ops.matmul(x, ops.reshape(kernel, kernel.shape[-2:]))
+    thin = x.shape[-1] <= _THIN and window.groups == 1 and math.prod(kernel.shape[-2:]) > 1
+    if thin and max(window.strides) > 1 and hooks.strides_are_slow():
+        return ops.matmul(_patches(x, window), ops.reshape(kernel, (-1, kernel.shape[-1])))
     padding = "same" if window.padding == "same" else "valid"
     return ops.conv(x, kernel, window.strides, padding, "channels_last", window.dilation)
+
+
+def _patches(x: Tensor, window: Window) -> Tensor:
+    """Each window's values as channels, in the kernel's order. `x` has its `margins` already."""
+    for axis in range(len(window.size), 0, -1):
+        size, stride, length = window.size[axis - 1], window.strides[axis - 1], x.shape[axis]
+        if window.padding == "same":
+            zeros = max((length - 1) // stride * stride + size - length, 0)
+            x = ops.pad(
+                x,
+                [(zeros // 2, zeros - zeros // 2) if a == axis else (0, 0) for a in range(x.ndim)],
+            )
+        stop = x.shape[axis] - size + 1
+        taps = [x[(*[slice(None)] * axis, slice(i, stop + i, stride))] for i in range(size)]
+        x = ops.concatenate(taps, axis=-1)
+    return x

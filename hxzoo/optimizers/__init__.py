@@ -1,6 +1,15 @@
 from hxzoo.optimizers.bop import Binary, Bop
-from hxzoo.optimizers.muon import Muon
+from hxzoo.optimizers.muon import Annealing, Muon
 from hxzoo.optimizers.riemannian import OnManifold, RiemannianAdam, RiemannianSGD
 from hxzoo.optimizers.routing import Router
 
-__all__ = ["Binary", "Bop", "Muon", "OnManifold", "RiemannianAdam", "RiemannianSGD", "Router"]
+__all__ = [
+    "Annealing",
+    "Binary",
+    "Bop",
+    "Muon",
+    "OnManifold",
+    "RiemannianAdam",
+    "RiemannianSGD",
+    "Router",
+]
