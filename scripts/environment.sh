@@ -1,6 +1,7 @@
 # Sourced by the other scripts. `environment DIR` makes and enters a virtual environment, and
 # `install ...` installs into it at the versions that hxzoo is tested with.
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+unset PYTHONDONTWRITEBYTECODE # modules are compiled at their first import, and not by pip
 
 environment() {
   [[ -x $1/bin/python ]] || "${PYTHON:-python3}" -m venv "$1"

@@ -1,6 +1,7 @@
 """What has to happen before and just after Keras is imported."""
 
 import contextlib
+import gc
 import importlib
 import json
 import os
@@ -76,10 +77,14 @@ class _KerasWatcher:
             if name == "keras" and (advice := _missing_backend()):
                 raise ImportError(advice)
             self.unfinished += 1
+            collecting = gc.isenabled()
+            gc.disable()  # an import makes no garbage, and looking for it takes a fifth of the time
             try:
                 execute(module)
             finally:
                 self.unfinished -= 1
+                if collecting:
+                    gc.enable()
             self.settle()
 
         loader.exec_module = execute_and_settle

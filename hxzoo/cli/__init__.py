@@ -4,6 +4,8 @@ A module imports no backend until `run`, and its docstring is the command's help
 """
 
 import argparse
+import atexit
+import gc
 import importlib
 import sys
 import warnings
@@ -34,6 +36,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         module.add_arguments(command)
         command.set_defaults(run=module.run)
     args = parser.parse_args(argv)
+    atexit.register(gc.freeze)  # or Python spends a second taking the backend apart
     warnings.formatwarning = lambda message, *_, **__: f"hxzoo: warning: {message}\n"
     try:
         args.run(args)
