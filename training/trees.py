@@ -24,7 +24,7 @@ from hxzoo.trees import SurrogateTree
 class TreeRecipe:
     """`SurrogateTree(teacher, **arguments).fit(images, epochs=epochs)`.
 
-    It sees a `share` of the training images. A tree that is not `shipped` goes to the scratch folder.
+    It sees a `share` of the training images. A tree that is not `shipped` goes to `--runs`.
     """
 
     teacher: str

@@ -24,3 +24,15 @@ def test_the_mnist_tree_agrees_with_its_teacher(data_root):
     assert report.agreement == pytest.approx(record.metrics["agreement"], abs=3e-4)
     assert report.agreement >= 0.99
     assert report.passed, report
+
+
+@pytest.mark.only_on("torch")
+def test_the_xray_tree_has_exact_pixel_maps():
+    tree = hxzoo.from_preset("tree_resnet_tiny_n3_chest_xray")
+    image = np.random.default_rng(0).uniform(0, 255, (1, 40, 40, 1))
+    e = tree.explain(image)
+    assert e.contributions.shape == (1, 16, *tree.image_size)
+    np.testing.assert_allclose(e.contributions.sum(axis=(2, 3)), e.matches, atol=1e-3)
+    assert e.predictions == tree.predict(image).argmax(axis=1)
+    with pytest.raises(ValueError, match="0–255"):
+        tree.predict(image / 255)
