@@ -45,7 +45,7 @@ def _overlays(maps: Mapping[Any, np.ndarray], image: np.ndarray) -> dict[Any, np
     if next(iter(maps.values())).ndim == 2:
         faint = 0.72 + 0.28 * image.mean(axis=-1, keepdims=True)
         return {symbol: heat(values) / 255 * faint for symbol, values in maps.items()}
-    is_drawing = np.median(image) < 0.05
+    is_drawing = np.median(image) < 0.1
     image = _zoom(image, (_SIDE, _SIDE, 3)).clip(0, 1)
     grey = image.mean(axis=-1, keepdims=True)
     inks = {s: _zoom(m.mean(axis=-1), (_SIDE, _SIDE)).clip(0)[..., None] for s, m in maps.items()}
@@ -59,7 +59,7 @@ def _overlays(maps: Mapping[Any, np.ndarray], image: np.ndarray) -> dict[Any, np
             share = ink / (max(ink.max(), 0.4 * whole.max()) or 1)
         else:
             paper = (0.7 + 0.3 * colour) * (0.9 + 0.1 * grey)
-            paint, share = image, ink / (whole + epsilon.DIVISOR)
+            paint, share = image, ink / (whole + 0.05 * whole.max() + epsilon.DIVISOR)
             share /= share.max() or 1
         overlays[symbol] = np.clip(paper + share * (paint - paper), 0, 1)
     return overlays

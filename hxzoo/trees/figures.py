@@ -35,7 +35,7 @@ def class_figure(
     whole = np.sum([picture for symbol, picture in pictures.items() if not symbol.level], axis=0)
     shown = subtree.largest(leaves)
     title = f"class {name}\n{len(shown.leaves)} of {len(subtree.leaves)} leaves"
-    return tree_figure(shown, whole, pictures, title)
+    return tree_figure(shown, whole.clip(0, 1), pictures, title)
 
 
 def disc_figure(knowledge: Knowledge, points: Sequence[np.ndarray], radius: float | None) -> Any:
