@@ -1,12 +1,10 @@
 """One contender's speed and memory on the original B-cos DenseNet121, in a process of its own."""
 
 import importlib.util
-import resource
 import sys
 import types
 import warnings
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,7 +13,7 @@ Tasks = dict[str, Callable[[], Any]]
 
 
 def import_bcos() -> types.ModuleType:
-    """The `bcos` package without its `__init__` files, which need torchvision for nothing we use."""
+    """The `bcos` package without its `__init__` files, which need torchvision."""
     for name in ("bcos", "bcos.models"):
         if name not in sys.modules:
             sys.modules[name] = importlib.util.module_from_spec(importlib.util.find_spec(name))

@@ -19,7 +19,7 @@ BACKENDS = ("torch", "tensorflow", "jax")
 
 
 def choose_backend() -> None:
-    """Set `KERAS_BACKEND` to the fastest installed backend, unless the user has a working choice."""
+    """Set `KERAS_BACKEND` to the fastest installed backend, unless a working one is chosen."""
     if "keras" in sys.modules:
         return
     if not os.environ.get("KERAS_BACKEND"):

@@ -57,7 +57,7 @@ def _refusal(layer: Any) -> ValueError:
 
 
 def check_layers(leaves: list[Any]) -> layers.PixelEncoding | None:
-    """Refuse the first layer that is known not to be dynamic linear; return the encoding, if any."""
+    """Refuse the first layer that is surely not dynamic linear; return the encoding, if any."""
     working = [layer for layer in leaves if not _is_stock(layer, _IDLE)]
     for index, layer in enumerate(working):
         if _is_linear(layer) is False:

@@ -21,31 +21,12 @@ from hxzoo.typing import Tensor
 _TARGETS_A_PASS = 16
 
 
-def explain(
-    model: keras.Model,
-    inputs: Any,
-    targets: Any = None,
-    *,
-    layer: str | None = None,
-    unit: Any = None,
-    position: Any = None,
-    weights: bool = True,
-    verbose: bool = True,
-) -> Explanation:
-    """Explain outputs of any Keras model that is made of dynamic linear layers.
+def explain(model: keras.Model, inputs: Any, targets: Any = None, **options: Any) -> Explanation:
+    """Explain outputs of any Keras model that is made of dynamic linear layers, all at once.
 
-    Args:
-        inputs: a batch; for a model of pictures also files, a folder or a `hxzoo.data.Dataset`.
-        targets: None for each input's prediction; "all"; a class's number or name; a list of them,
-            all explained for every input; or an array (B, T) with each input's own.
-        layer: the name of a layer, to explain its units in place of the classes.
-        unit: the units, in any form that `targets` takes.
-        position: the place in the layer's feature map; by default where each unit is largest.
-        weights: False keeps only the contributions: a seventh of the memory, but no colours.
-        verbose: show a progress bar while files take a while.
+    The arguments are those of `explain_batches`.
     """
-    options: Any = {"layer": layer, "unit": unit, "position": position, "verbose": verbose}
-    parts = list(explain_batches(model, inputs, targets, weights=weights, **options))
+    parts = list(explain_batches(model, inputs, targets, **options))
     if len(parts) == 1:
         return parts[0]
     names = (field.name for field in fields(Explanation))
@@ -63,7 +44,18 @@ def explain_batches(
     weights: bool = True,
     verbose: bool = True,
 ) -> Iterator[Explanation]:
-    """As `explain`, but yield files a batch at a time, so that memory does not grow with them."""
+    """Yield explanations, of files a batch at a time, so that memory does not grow with them.
+
+    Args:
+        inputs: a batch; for a model of pictures also files, a folder or a `hxzoo.data.Dataset`.
+        targets: None for each input's prediction; "all"; a class's number or name; a list of them,
+            all explained for every input; or an array (B, T) with each input's own.
+        layer: the name of a layer, to explain its units in place of the classes.
+        unit: the units, in any form that `targets` takes.
+        position: the place in the layer's feature map; by default where each unit is largest.
+        weights: False keeps only the contributions: a seventh of the memory, but no colours.
+        verbose: show a progress bar while files take a while.
+    """
     if layer is None and (unit is not None or position is not None):
         raise ValueError("`unit` and `position` need `layer`, the name of the layer that has them.")
     if unit is not None and targets is not None:

@@ -64,7 +64,7 @@ class LogitLayer(_FullPrecision):
     """x / temperature + bias, where the bias is one constant, the only one in a B-cos network.
 
     Args:
-        bias: by default −log(N − 1), so that with no evidence each of N classes has probability 1/N.
+        bias: by default −log(N − 1), so that with no evidence a class has probability 1/N.
     """
 
     def __init__(self, temperature: float = 1, bias: float | None = None, **kwargs: Any) -> None:

@@ -1,4 +1,4 @@
-"""Parameterised hypercomplex (PH) layers: Keras's dense and convolution, with 1/n of the weights."""
+"""Parameterised hypercomplex (PH) layers: Keras's own, with 1/n of the weights."""
 
 from typing import Any
 
@@ -87,6 +87,6 @@ class PHConv2D(Conv, PH):
 
 @register
 class PHConv3D(Conv, PH):
-    """`keras.layers.Conv3D`, plus `n` and `algebra`: (B, D, H, W, C) -> (B, D', H', W', filters)."""
+    """`keras.layers.Conv3D`, plus `n` and `algebra`: (B, D, H, W, C) -> (B, ..., filters)."""
 
     rank = 3

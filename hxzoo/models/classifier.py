@@ -16,6 +16,7 @@ from hxzoo.data import distribution
 from hxzoo.data.images import Size, check_range, is_paths
 from hxzoo.data.labels import as_labels, balancing_weights
 from hxzoo.layers import mode
+from hxzoo.models import head_start
 from hxzoo.models.checkpoints import StopIfDiverged
 from hxzoo.models.frozen import Frozen, in_passes, pass_size
 from hxzoo.models.objective import Accuracy, SigmoidCrossentropy
@@ -30,7 +31,7 @@ class Classifier(keras.Model):
     """RGB pictures (B, H, W, 3) in 0–255, of any size -> logits (B, num_classes).
 
     Args:
-        backbone: a functional model from such pictures, through a `PixelEncoding`, to a feature map.
+        backbone: a functional model from such pictures, by a `PixelEncoding`, to a feature map.
             Its layers are the classifier's own, so `backbone.trainable = False` freezes them.
         class_names: one for each class. `fit` takes them from data that has them.
         class_aliases: other names under which data may hold these classes, as {other: ours}.
@@ -63,7 +64,7 @@ class Classifier(keras.Model):
         self.backbone, self.num_classes = backbone, num_classes
         self.class_names = class_names
         vars(self)["class_aliases"] = dict(class_aliases or {})
-        self._head = (b, max_out, temperature)
+        self._head, self._head_is_new = (b, max_out, temperature), False
         self.origin: Any = None  # the record of the trained weights that this started from
 
     @property
@@ -90,7 +91,9 @@ class Classifier(keras.Model):
         """An uncompiled classifier that shares this backbone, under an untrained head."""
         count = len(class_names or ()) if num_classes is None else num_classes
         dtype = self.get_layer("head_conv").dtype_policy
-        return Classifier(self.backbone, count, class_names, None, *self._head, dtype=dtype)
+        model = Classifier(self.backbone, count, class_names, None, *self._head, dtype=dtype)
+        model._head_is_new = True
+        return model
 
     def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
         unchecked = mode.current().gradient == "true"  # `predict` and `explain` have looked
@@ -99,7 +102,7 @@ class Classifier(keras.Model):
         return super().__call__(inputs, *args, **kwargs)
 
     def compile(self, optimizer: Any = None, loss: Any = None, *args: Any, **kwargs: Any) -> None:
-        """As in Keras. The defaults are `default_optimizer()`, `SigmoidCrossentropy`, `Accuracy`."""
+        """As in Keras. By default: `default_optimizer()`, `SigmoidCrossentropy`, `Accuracy`."""
         if len(args) < 2:
             kwargs.setdefault("metrics", [Accuracy()])
         optimizer = optimizer or self.default_optimizer()
@@ -144,6 +147,8 @@ class Classifier(keras.Model):
         if labels is not None and unweighted:
             kwargs["class_weight"] = balancing_weights(labels)
         kwargs["class_weight"] = kwargs.get("class_weight") or None
+        if labels is not None:
+            self._start_head(x, y, kwargs)
         if not any(isinstance(c, keras.callbacks.LearningRateScheduler) for c in callbacks):
             callbacks.append(Annealing())
         if not any(
@@ -151,6 +156,19 @@ class Classifier(keras.Model):
         ):
             callbacks.insert(0, StopIfDiverged())
         return super().fit(x, y, **kwargs | {"callbacks": callbacks})
+
+    def _start_head(self, x: Any, y: Any, options: dict[str, Any]) -> None:
+        """Train a new head on its own first, if the `fit` with these options has too few steps."""
+        new, self._head_is_new = self._head_is_new, False
+        if not (new and self.origin and self.get_layer("head_conv").trainable):
+            return
+        if options.get("initial_epoch") or keras.distribution.distribution():
+            return
+        if not isinstance(x, data.Dataset):
+            x = data.load((x, y), batch_size=options.get("batch_size") or 32)
+            x = x.take(slice(int(len(y) * (1 - options.get("validation_split", 0)))))
+        if len(x) * options.get("epochs", 1) < head_start.STEPS:
+            head_start.train_head(self, x, options["class_weight"])
 
     def evaluate(self, x: Any = None, y: Any = None, *args: Any, **kwargs: Any) -> Any:
         """As in Keras, on checked data."""

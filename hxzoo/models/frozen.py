@@ -76,7 +76,7 @@ class Frozen:
 
 
 def pass_size(*shapes: Sequence[int], copies: int = 1) -> int:
-    """How many examples to run at once, if each has the largest of `shapes`, `copies` times over."""
+    """How many examples to run at once, if each has `copies` of the largest of `shapes`."""
     budget = _ACCELERATOR_PIXELS if hooks.on_accelerator() else _CPU_PIXELS
     fitting = budget // (copies * max(math.prod(shape) for shape in shapes))
     return 1 << max(min(fitting, _LARGEST_PASS).bit_length() - 1, 0)

@@ -36,7 +36,7 @@ ALGEBRAS = {
     "dual_quaternion": _over(_DUAL, _QUATERNION),
     "octonion": _double(_QUATERNION),
 }
-"""Each is (n, n, n): `algebra[i]` is the matrix Aᵢ that multiplies by the i-th unit from the left."""
+"""Each is (n, n, n): `algebra[i]` is Aᵢ, which multiplies by the i-th unit from the left."""
 
 
 def kronecker_sum(algebra: Tensor, components: Tensor, groups: int = 1) -> Tensor:

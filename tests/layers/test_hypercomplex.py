@@ -8,19 +8,54 @@ from hxzoo.ops.algebra import ALGEBRAS
 
 CASES = [
     (layers.PHDense, {"units": 6, "n": 3, "activation": "tanh"}, (4, 9), (4, 6)),
-    (layers.PHConv1D, {"filters": 5, "kernel_size": 3, "n": 2, "padding": "causal"}, (2, 7, 3), (2, 7, 5)),
-    (layers.PHConv2D, {"filters": 8, "kernel_size": 3, "algebra": "quaternion"}, (2, 5, 5, 4), (2, 3, 3, 8)),
-    (layers.PHConv3D, {"filters": 4, "kernel_size": 2, "n": 2, "strides": 2}, (2, 4, 4, 4, 2), (2, 2, 2, 2, 4)),
-    (layers.PHBcosDense, {"units": 5, "algebra": ALGEBRAS["complex"], "max_out": 2}, (4, 3, 6), (4, 3, 5)),
-    (layers.PHBcosConv1D, {"filters": 4, "kernel_size": 3, "n": 2, "b": 1.5, "padding": 1}, (2, 6, 4), (2, 6, 4)),
-    (layers.PHBcosConv2D, {"filters": 6, "kernel_size": 3, "n": 3, "max_out": 2, "scale": 3}, (2, 5, 5, 6), (2, 3, 3, 6)),
-    (layers.PHBcosConv3D, {"filters": 4, "kernel_size": 3, "n": 2, "padding": "same"}, (2, 3, 4, 5, 2), (2, 3, 4, 5, 4)),
+    (
+        layers.PHConv1D,
+        {"filters": 5, "kernel_size": 3, "n": 2, "padding": "causal"},
+        (2, 7, 3),
+        (2, 7, 5),
+    ),
+    (
+        layers.PHConv2D,
+        {"filters": 8, "kernel_size": 3, "algebra": "quaternion"},
+        (2, 5, 5, 4),
+        (2, 3, 3, 8),
+    ),
+    (
+        layers.PHConv3D,
+        {"filters": 4, "kernel_size": 2, "n": 2, "strides": 2},
+        (2, 4, 4, 4, 2),
+        (2, 2, 2, 2, 4),
+    ),
+    (
+        layers.PHBcosDense,
+        {"units": 5, "algebra": ALGEBRAS["complex"], "max_out": 2},
+        (4, 3, 6),
+        (4, 3, 5),
+    ),
+    (
+        layers.PHBcosConv1D,
+        {"filters": 4, "kernel_size": 3, "n": 2, "b": 1.5, "padding": 1},
+        (2, 6, 4),
+        (2, 6, 4),
+    ),
+    (
+        layers.PHBcosConv2D,
+        {"filters": 6, "kernel_size": 3, "n": 3, "max_out": 2, "scale": 3},
+        (2, 5, 5, 6),
+        (2, 3, 3, 6),
+    ),
+    (
+        layers.PHBcosConv3D,
+        {"filters": 4, "kernel_size": 3, "n": 2, "padding": "same"},
+        (2, 3, 4, 5, 2),
+        (2, 3, 4, 5, 4),
+    ),
     (layers.UncenteredBatchNorm, {"momentum": 0.5}, (4, 3, 5), (4, 3, 5)),
     (layers.UncenteredPositionNorm, {}, (4, 3, 5), (4, 3, 5)),
     (layers.UncenteredLayerNorm, {}, (4, 3, 5), (4, 3, 5)),
     (layers.PixelEncoding, {"image_size": 4}, (2, 6, 5, 3), (2, 4, 4, 6)),
     (layers.LogitLayer, {"temperature": 0.5}, (2, 5), (2, 5)),
-]  # fmt: skip
+]
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case[0].__name__)
