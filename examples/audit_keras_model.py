@@ -2,8 +2,8 @@
 
 python examples/audit_keras_model.py [OUTPUT_FOLDER]
 
-The pictures are drawn here, so nothing is downloaded. They hide a flaw for the audit to find:
-in training, every cross comes with a small mark in a corner.
+The pictures are drawn here, so nothing is downloaded. They offer the model a shortcut: every cross
+comes with a small mark in a corner. The tree shows the mark, and an edit tests whether it counts.
 """
 
 import sys

@@ -236,12 +236,15 @@ def check_noise(tree: SurrogateTree, images: np.ndarray, copies: int, seed: int)
 
 
 @contextlib.contextmanager
-def _scrambled(model: keras.Model, rng: np.random.Generator) -> Iterator[None]:
-    """For a while, shuffle the entries of each of a model's kernels."""
+def _randomised(model: keras.Model, rng: np.random.Generator) -> Iterator[None]:
+    """For a while, draw a model's kernels anew, with their own deviations and a mean of 0.
+
+    Shuffling their entries would keep the mean, and with it much of what a small network learned.
+    """
     kernels = [(w, w.numpy().copy()) for w in model.weights if len(w.shape) > 1]
     try:
         for weight, value in kernels:
-            weight.assign(rng.permutation(value.ravel()).reshape(value.shape))
+            weight.assign(rng.normal(0, value.std(), value.shape))
         yield
     finally:
         for weight, value in kernels:
@@ -260,7 +263,7 @@ def check_pictures(
     real = unit_maps(_top_pictures(tree, images))
     centre, correlations = real.mean(axis=0), []
     for _ in range(_RANDOM_TEACHERS):
-        with _scrambled(tree.teacher, rng):
+        with _randomised(tree.teacher, rng):
             random = unit_maps(_top_pictures(tree, images))
         correlations.append(np.dot(*unit_maps(np.stack([real, random]) - centre)))
 
