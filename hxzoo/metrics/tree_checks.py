@@ -236,15 +236,19 @@ def check_noise(tree: SurrogateTree, images: np.ndarray, copies: int, seed: int)
 
 
 @contextlib.contextmanager
-def _randomised(model: keras.Model, rng: np.random.Generator) -> Iterator[None]:
-    """For a while, draw a model's kernels anew, with their own deviations and a mean of 0.
+def _scrambled(
+    model: keras.Model, rng: np.random.Generator, centre: bool = False
+) -> Iterator[None]:
+    """For a while, shuffle the entries of each of a model's kernels.
 
-    Shuffling their entries would keep the mean, and with it much of what a small network learned.
+    `centre` also removes each kernel's mean, which holds much of what a small network learned.
     """
     kernels = [(w, w.numpy().copy()) for w in model.weights if len(w.shape) > 1]
     try:
         for weight, value in kernels:
-            weight.assign(rng.normal(0, value.std(), value.shape))
+            weight.assign(
+                rng.permutation(value.ravel() - centre * value.mean()).reshape(value.shape)
+            )
         yield
     finally:
         for weight, value in kernels:
@@ -263,7 +267,7 @@ def check_pictures(
     real = unit_maps(_top_pictures(tree, images))
     centre, correlations = real.mean(axis=0), []
     for _ in range(_RANDOM_TEACHERS):
-        with _randomised(tree.teacher, rng):
+        with _scrambled(tree.teacher, rng, centre=True):
             random = unit_maps(_top_pictures(tree, images))
         correlations.append(np.dot(*unit_maps(np.stack([real, random]) - centre)))
 
