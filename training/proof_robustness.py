@@ -31,8 +31,13 @@ def measure(args: argparse.Namespace, rows: list[Row]) -> Iterator[Row]:
     for preset in args.presets:
         tree = common.load_preset(preset)
         model = getattr(tree, "teacher", tree)
+        if hasattr(model.layers[-1], "layers"):  # MNIST's network, behind layers that resize
+            model = model.layers[-1]
         images = _images(preset, model, args.data)
-        absent = {"tree": model is tree, "bcos": not isinstance(model, hxzoo.models.Classifier)}
+        absent = {
+            "tree": not isinstance(tree, hxzoo.SurrogateTree),
+            "bcos": not isinstance(model, hxzoo.models.Classifier),
+        }
         for method in (name for name in args.methods if not absent.get(name)):
             slow = method in SAMPLING
             copies = min(args.copies, args.slow_copies) if slow else args.copies

@@ -16,10 +16,10 @@ def measure(args: argparse.Namespace, rows: list[Row]) -> Iterator[Row]:
         model = common.load_preset(preset)
         dataset = hxzoo.data.load(args.data / "imagenette", "val")
         for method in args.methods:
-            images, labels = sample(model, dataset, 1 if method in SAMPLING else 16)
-            for _ in range(2):
+            images, labels = sample(model, dataset, 1 if method in SAMPLING else 8)
+            for options in ({"samples": 20} if method in SAMPLING else {}, {}):
                 start = time.process_time()
-                hxzoo.metrics.attribute(model, images, labels[:, None], method)
+                hxzoo.metrics.attribute(model, images, labels[:, None], method, **options)
             seconds = (time.process_time() - start) / len(images)
             yield {"preset": preset, "method": method, "seconds": seconds}
 
