@@ -34,7 +34,7 @@ class PixelEncoding(_FullPrecision):
 
     def __init__(self, image_size: Any = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.image_size = None if image_size is None else per_axis("image_size", image_size, 2)
+        self.image_size: Any = None if image_size is None else per_axis("image_size", image_size, 2)
         self.input_spec = keras.InputSpec(ndim=4, axes={-1: 3})
 
     def resize(self, images: Tensor) -> Tensor:

@@ -56,7 +56,7 @@ class Hypercomplex(Preparable):
         super().__init__(**kwargs)
         self.width, self.window = width, window
         self.n, self._fixed = resolve_algebra(n, algebra)
-        self.algebra = algebra if isinstance(algebra, str) else self._fixed
+        self.algebra: Any = algebra if isinstance(algebra, str) else self._fixed
         self.kernel_initializer = keras.initializers.get(kernel_initializer)
         self.kernel_regularizer = keras.regularizers.get(kernel_regularizer)
         self.kernel_constraint = keras.constraints.get(kernel_constraint)

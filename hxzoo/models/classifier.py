@@ -63,7 +63,7 @@ class Classifier(keras.Model):
         super().__init__(inputs=backbone.inputs[0], outputs=wide(x), name=name)
         self.backbone, self.num_classes = backbone, num_classes
         self.class_names = class_names
-        vars(self)["class_aliases"] = dict(class_aliases or {})
+        self.__dict__["class_aliases"] = dict(class_aliases or {})
         self._head, self._head_is_new = (b, max_out, temperature), False
         self.origin: Any = None  # the record of the trained weights that this started from
 
@@ -78,7 +78,7 @@ class Classifier(keras.Model):
             raise ValueError(
                 f"The model needs {self.num_classes} distinct names. Received: {names}"
             )
-        vars(self)["_class_names"] = None if names is None else tuple(map(str, names))
+        self.__dict__["_class_names"] = None if names is None else tuple(map(str, names))
 
     @property
     def image_size(self) -> Size | None:

@@ -41,7 +41,8 @@ class Parts:
         options = {"padding": "same", "n": self.n, "algebra": self.algebra, "dtype": self.dtype}
         options |= more | {"name": name}
         if self.b is None:
-            return layers.PHConv2D(filters, size, **{"use_bias": False} | options)(x)
+            options.setdefault("use_bias", False)
+            return layers.PHConv2D(filters, size, **options)(x)
         scale = 1 if gain is None else gain / (size * math.sqrt(x.shape[-1]))
         options |= {"b": self.b, "max_out": self.max_out, "scale": scale}
         return layers.PHBcosConv2D(filters, size, **options)(x)
