@@ -32,6 +32,16 @@ def load_model(args: argparse.Namespace, **options: Any) -> Any:
     return hxzoo.from_preset(args.preset, image_size=args.image_size, dtype=args.dtype, **options)
 
 
+def load_classifier(args: argparse.Namespace) -> Any:
+    model = load_model(args)
+    if not isinstance(model, hxzoo.models.Classifier):
+        raise ValueError(
+            f"{args.preset} is not one of hxzoo's classifiers. `hxzoo tree` takes a tree, "
+            "or any Keras model as its teacher."
+        )
+    return model
+
+
 def find_images(paths: list[Path]) -> list[str]:
     """The files that are named, and all images in the folders and tables. All can be read."""
     sources = hxzoo.data.sources

@@ -6,15 +6,16 @@ from typing import Any
 
 import hxzoo
 from hxzoo.arguments import one_of, whole
-from hxzoo.cli.common import add_model_arguments, held_out_split, load_model
+from hxzoo.cli import common
 
 _NOISY_IMAGES = 10
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("data", help="a folder of class folders, or a tensorflow-datasets name")
+    parser.add_argument("data", help=common.DATA_HELP)
+    common.add_table_arguments(parser)
     parser.add_argument("--split", help="by default val, or else test")
-    add_model_arguments(parser)
+    common.add_model_arguments(parser)
     group = parser.add_argument_group("measures of the explanations")
     group.add_argument("--colour-fidelity", action="store_true", help="of the colour pictures")
     group.add_argument(
@@ -41,13 +42,12 @@ def run(args: argparse.Namespace) -> None:
         args.pointing or args.deletion or args.random_weights or args.robustness
     ):
         raise ValueError("--method needs --pointing, --deletion, --random-weights or --robustness.")
-    dataset = hxzoo.data.load(args.data, held_out_split(args.data, args.split))
+    split = common.held_out_split(args.data, args.split, args.label_columns)
+    dataset = hxzoo.data.load(args.data, split, label_columns=args.label_columns)
     methods = [
         one_of("--method", m, hxzoo.metrics.methods.METHODS) for m in args.method or ["bcos"]
     ]
-    model = load_model(args)
-    if not isinstance(model, hxzoo.models.Classifier):
-        raise ValueError(f"{args.preset} is no classifier. For a tree, use `hxzoo tree`.")
+    model = common.load_classifier(args)
     figures = hxzoo.metrics.score(model, dataset)
     print(f"images\t{dataset.num_examples}")
     for part in (figures.items(), _measures(model, dataset, methods, args)):

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import hxzoo
-from hxzoo.cli.common import add_model_arguments, find_images, load_model
+from hxzoo.cli.common import add_model_arguments, find_images, load_classifier
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,9 +33,7 @@ def run(args: argparse.Namespace) -> None:
     pictures = [output] * len(files) if together else _pictures(files, output)
     if clash := {Path(file).resolve() for file in files} & {p.resolve() for p in pictures}:
         raise ValueError(f"That would overwrite the input {clash.pop()}. Choose another --output.")
-    model = load_model(args)
-    if not isinstance(model, hxzoo.models.Classifier):
-        raise ValueError(f"{args.preset} is no B-cos classifier. For a tree, use `hxzoo tree`.")
+    model = load_classifier(args)
     targets: Any = args.target and [
         int(t) if t.isdecimal() and t not in model.class_names else t for t in args.target
     ]

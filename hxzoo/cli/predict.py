@@ -48,6 +48,8 @@ def _answers(args: argparse.Namespace, files: list[str]) -> Iterator[list[tuple[
     from scipy.special import expit, softmax
 
     model = load_model(args)
+    if not hasattr(model, "class_names"):
+        raise ValueError(f"{args.preset} is a stock Keras model, which reads no files: use Python.")
     logits, names = model.predict(files).astype(float), model.class_names
     # A classifier judges each class by itself, and a tree chooses among them.
     independent = isinstance(model, hxzoo.models.Classifier)

@@ -9,7 +9,7 @@ from scipy import special, stats
 from hxzoo.arguments import one_of, whole
 from hxzoo.metrics import probing
 from hxzoo.metrics.methods import Method, attribute, classes_of
-from hxzoo.metrics.tree_checks import _scrambled as scrambled
+from hxzoo.metrics.scrambling import scrambled
 from hxzoo.models.frozen import leaves
 from hxzoo.trees.teacher import to_logits
 

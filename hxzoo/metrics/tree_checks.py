@@ -1,6 +1,5 @@
 """Ten checks that tell a real surrogate tree from one that only agrees with its teacher."""
 
-import contextlib
 import dataclasses
 import functools
 import itertools
@@ -8,13 +7,13 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-import keras
 import numpy as np
 from scipy import stats
 
 from hxzoo.backend.hooks import to_numpy
 from hxzoo.metrics.noise import NOISES, noise_robustness, unit_maps
 from hxzoo.metrics.scores import auroc
+from hxzoo.metrics.scrambling import scrambled
 from hxzoo.ops import epsilon
 from hxzoo.trees import SurrogateTree
 from hxzoo.trees.cache import Cache, image_batches
@@ -235,26 +234,6 @@ def check_noise(tree: SurrogateTree, images: np.ndarray, copies: int, seed: int)
     return Check("noise", max(figures[kind] for kind in NOISES) < 1 <= figures["constant"], figures)
 
 
-@contextlib.contextmanager
-def _scrambled(
-    model: keras.Model, rng: np.random.Generator, centre: bool = False
-) -> Iterator[None]:
-    """For a while, shuffle the entries of each of a model's kernels.
-
-    `centre` also removes each kernel's mean, which holds much of what a small network learned.
-    """
-    kernels = [(w, w.numpy().copy()) for w in model.weights if len(w.shape) > 1]
-    try:
-        for weight, value in kernels:
-            weight.assign(
-                rng.permutation(value.ravel() - centre * value.mean()).reshape(value.shape)
-            )
-        yield
-    finally:
-        for weight, value in kernels:
-            weight.assign(value)
-
-
 def check_pictures(
     tree: SurrogateTree, data: Cache, images: np.ndarray, rng: np.random.Generator
 ) -> Check:
@@ -267,7 +246,7 @@ def check_pictures(
     real = unit_maps(_top_pictures(tree, images))
     centre, correlations = real.mean(axis=0), []
     for _ in range(_RANDOM_TEACHERS):
-        with _scrambled(tree.teacher, rng, centre=True):
+        with scrambled(tree.teacher, rng, centre=True):
             random = unit_maps(_top_pictures(tree, images))
         correlations.append(np.dot(*unit_maps(np.stack([real, random]) - centre)))
 

@@ -11,6 +11,7 @@ from keras import ops
 
 from hxzoo.arguments import whole
 from hxzoo.backend.hooks import to_numpy
+from hxzoo.data import distribution
 from hxzoo.data.images import check_range
 from hxzoo.layers.vector_quantizer import straight_through
 from hxzoo.models import Classifier
@@ -68,7 +69,8 @@ class Distiller(TreeNetwork):
     def _run(self, model: keras.Model, images: np.ndarray) -> Any:
         """Call the tree or its reader. Our own teachers are faster with their kernels assembled."""
         if not isinstance(self.teacher, Classifier):
-            return model.predict_on_batch(images)
+            with distribution.whole_batches():
+                return model.predict_on_batch(images)
         return keras.tree.map_structure(to_numpy, Frozen.of(model).compile("call", model)(images))
 
     def fit(
@@ -113,7 +115,7 @@ class Distiller(TreeNetwork):
             self._start(data, rng)
         if self._default_optimizer or not self.compiled:
             self._compile_default(steps * max(epochs - kwargs.get("initial_epoch", 0), 1))
-        batches = Batches(data, batch_size, steps, rng)
+        batches = distribution.Shared(Batches(data, batch_size, steps, rng))
         kwargs |= {"validation_data": validation_data, "shuffle": False}
         try:
             return super().fit(batches, epochs=epochs, **kwargs)
@@ -126,7 +128,8 @@ class Distiller(TreeNetwork):
             x = Batches(self.read(x), batch_size or ROWS_A_PASS)
         if not self.compiled:
             self._compile_default(1)
-        return super().evaluate(x, **kwargs)
+        with distribution.whole_batches(kwargs):
+            return super().evaluate(x, **kwargs)
 
     def predict(self, x: Any, batch_size: int | None = None, verbose: Any = 0) -> np.ndarray:
         """Logits (B, classes) of an array, files, a folder or a dataset. `verbose` is unused."""

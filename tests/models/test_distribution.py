@@ -65,7 +65,7 @@ def train_tree():
     return found | {f"{i} {v.name[:5]}": v.numpy() for i, v in enumerate(tree.optimizer.variables)}
 
 
-TREE_IMAGES = IMAGES[:20]
+TREE_IMAGES = IMAGES
 
 
 def work(folder, address=None, rank=None):
@@ -81,8 +81,7 @@ def work(folder, address=None, rank=None):
             assert keras.distribution.distribution().num_model_replicas == 2
         stem = Path(folder, name + (rank or ""))
         np.savez(f"{stem}-classifier", **train_classifier(Path(folder, name)))
-        if not address:
-            np.savez(f"{stem}-tree", **train_tree())
+        np.savez(f"{stem}-tree", **train_tree())
 
 
 def launch(*commands, devices=1, **variables):
@@ -131,6 +130,7 @@ def test_two_processes_train_as_one(folder):
     launch(*commands, JAX_COORDINATOR_BIND_ADDRESS=address, JAX_LOCAL_DEVICE_IDS="0")
     for name in ("process0", "process1"):
         assert_same(folder, name, "classifier")
+        assert_same(folder, name, "tree")
     assert [path.name for path in (folder / "process").glob("*.h5")] == ["epoch-000002.weights.h5"]
     saved = hxzoo.from_preset(folder / "process" / "preset").weights[0]
     np.testing.assert_array_equal(saved, np.load(folder / "process0-classifier.npz")[saved.path])
