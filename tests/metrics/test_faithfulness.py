@@ -32,6 +32,7 @@ def test_a_map_upside_down_has_worse_areas():
         metrics.deletion_insertion(model, images, [0, 1])
 
 
+@only_once
 def test_random_weights_change_our_maps_and_not_an_edge_detectors(small_model):
     keras.utils.set_random_seed(0)
     model = small_model()
