@@ -8,6 +8,7 @@ from typing import Any
 import keras
 import numpy as np
 
+import hxzoo
 from hxzoo import data
 from hxzoo.arguments import whole
 from hxzoo.backend import hooks
@@ -19,7 +20,6 @@ from hxzoo.models.conversion.from_timm import read_timm
 from hxzoo.models.conversion.recovery import Recovery
 from hxzoo.models.editing import resolve_dtype
 from hxzoo.models.parts import Parts
-from hxzoo.presets.record import Record
 from hxzoo.typing import Tensor
 
 _REAL_RATE, _HYPERCOMPLEX_RATE = 0.01, 0.018  # a Kronecker sum starts further from the original
@@ -87,7 +87,7 @@ def convert(
         rate = _REAL_RATE if n == 1 else _HYPERCOMPLEX_RATE
         # Out of sight of Keras's tracking: the classifier's weights are those that it will keep.
         vars(result)["_pending"] = Recovery(builder, result), recovery_steps, rate
-    result.origin = Record(plan.name)
+    result.origin = hxzoo.presets.Record(plan.name)
     result.compile()
     return result
 
