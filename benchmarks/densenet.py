@@ -51,7 +51,8 @@ def _limit_tasks(flops: float) -> Tasks:
 def run(backends: Sequence[str], batch: int = 8, repeats: int = 5) -> list[dict[str, Any]]:
     """Images a second; the ratio to the peer at its best, or for float32 to its float32."""
     names = [("bcos", dtype) for dtype in DTYPES]
-    names += [(backend, "float32") for backend in backends] + [(backends[0], DTYPES[1])]
+    names += [(backend, "float32") for backend in backends]
+    names += [(backend, DTYPES[1]) for backend in backends if backend != "jax"]  # XLA widens it
     workers = {
         (who, dtype): Worker("torch" if who == "bcos" else who, _tasks, who, dtype, batch)
         for who, dtype in names
@@ -63,8 +64,9 @@ def run(backends: Sequence[str], batch: int = 8, repeats: int = 5) -> list[dict[
         return [values["bcos", other] for other in DTYPES[: DTYPES.index(dtype) + 1]]
 
     for task, passes in PASSES.items():
+        turns = max(repeats, 3 * repeats // passes)  # a short task is noisier
         entries = {name: (worker, task) for name, worker in workers.items()}
-        seconds = in_turns(entries | {dtype: (limit, dtype) for dtype in DTYPES}, repeats)
+        seconds = in_turns(entries | {dtype: (limit, dtype) for dtype in DTYPES}, turns)
         images = 1 if task == "explain_all" else batch
         for name, row in rows.items():
             ratio = min(rivals(seconds, name[1])) / seconds[name]

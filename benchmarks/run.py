@@ -17,7 +17,11 @@ from hxzoo.backend.startup import BACKENDS
 def milliseconds(make: Any, *arguments: Any, repeats: int) -> list[dict[str, Any]]:
     """Time tasks on torch. Their names are (row, column), or a column alone."""
     worker, rows = Worker("torch", make, *arguments), {}
-    for name, seconds in in_turns({n: (worker, n) for n in worker.names}, repeats).items():
+    times: dict[Any, float] = {}
+    for training in (False, True):  # apart, or each step would make inference start anew
+        names = [name for name in worker.names if ("train" in str(name)) == training]
+        times |= in_turns({name: (worker, name) for name in names}, repeats)
+    for name, seconds in times.items():
         row, column = name if isinstance(name, tuple) else ("", name)
         rows.setdefault(row, {"ms": row})[column] = round(1000 * seconds, 1)
     worker.close()
@@ -40,9 +44,7 @@ def main() -> None:
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", help=f"of {', '.join(sections)}; by default all")
-    parser.add_argument(
-        "--backends", nargs="+", default=BACKENDS, help="the first gets bfloat16 too"
-    )
+    parser.add_argument("--backends", nargs="+", default=BACKENDS)
     parser.add_argument("--batch-size", type=int, default=8, help="against the peer")
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument(
