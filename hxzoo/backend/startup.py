@@ -15,7 +15,7 @@ from types import ModuleType
 from typing import Any
 
 BACKENDS = ("torch", "tensorflow", "jax")
-"""Fastest first, on a CPU."""
+"""Best first, on a CPU."""
 
 
 def choose_backend() -> None:
