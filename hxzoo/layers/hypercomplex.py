@@ -8,7 +8,7 @@ import numpy as np
 from keras import ops
 
 from hxzoo.arguments import one_of, per_axis, whole
-from hxzoo.layers.mode import Preparable
+from hxzoo.layers import mode
 from hxzoo.ops.algebra import ALGEBRAS, kronecker_sum
 from hxzoo.ops.linear import Window
 from hxzoo.typing import Shape, Tensor
@@ -31,7 +31,7 @@ def resolve_algebra(n: int, algebra: Any) -> tuple[int, np.ndarray | None]:
     return len(fixed), fixed
 
 
-class Hypercomplex(Preparable):
+class Hypercomplex(mode.Preparable):
     """A layer that applies a hypercomplex kernel. Subclasses say how, in `transform`.
 
     Attributes:
@@ -73,6 +73,8 @@ class Hypercomplex(Preparable):
         columns = groups * n * math.ceil(self.width * self.max_out / (groups * n))
 
         def initializer(shape: Shape, dtype: str) -> Tensor:
+            if mode.current().blank:
+                return np.zeros(shape, dtype)
             # Rows of a whole kernel have that kernel's variance, which orthogonal Aᵢ keep.
             return self.kernel_initializer((*shape[:-2], n * rows, columns), dtype)[..., :rows, :]
 

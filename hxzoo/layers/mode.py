@@ -1,4 +1,4 @@
-"""What the pass under way asks of our layers. Outside `hxzoo.models.frozen`, the default holds."""
+"""What the pass under way asks of our layers. In a direct call, the default holds."""
 
 import contextlib
 from collections.abc import Iterator, Mapping
@@ -19,6 +19,8 @@ class Mode:
     """What `prepare` returned earlier, by the layer's `id`."""
     encoded: Tensor = None
     """A stand-in for the output of `PixelEncoding`, for a derivative with respect to it."""
+    blank: bool = False
+    """Weights are about to be loaded, so draw none: JAX would compile a program for each shape."""
 
 
 _DEFAULT = Mode()

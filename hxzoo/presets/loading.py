@@ -52,11 +52,13 @@ def from_preset(
     if not is_classifier and (num_classes, class_names, image_size, dtype) != (None,) * 4:
         raise ValueError(f"{record.name} is a {record.kind}: it loads only as it was saved.")
 
-    from hxzoo.models import editing  # Keras only now, so that a wrong name fails at once
+    from hxzoo.layers import mode  # Keras only now, so that a wrong name fails at once
+    from hxzoo.models import editing
 
     dtype = editing.resolve_dtype(dtype) if is_classifier else None
     try:
-        model = _build(record, contents, dtype, image_size)
+        with mode.using(blank=load_weights):
+            model = _build(record, contents, dtype, image_size)
     except (TypeError, LookupError, AttributeError, RecursionError) as error:
         raise ValueError(f"{folder} holds no model that can be built: {error!r:.300}") from error
     if load_weights:
