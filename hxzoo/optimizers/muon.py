@@ -80,7 +80,7 @@ class Muon(keras.optimizers.Optimizer):
         self.assign(momentum, mean)
         size = _rms(weight)
         if velocity is None:
-            direction = _orthogonalize(gradient + (mean - gradient) * _BETA_1)
+            direction = _orthogonalize(mean + gradient * (1 / _BETA_1 - 1))  # Nesterov's
             weight = weight - direction * (size * (factor * _ADAM_RMS) * learning_rate[0])
             self.assign(variable, weight * (size / _rms(weight)))
             return
@@ -103,15 +103,25 @@ def _rms(x: Tensor) -> Tensor:
 def _orthogonalize(update: Tensor) -> Tensor:
     """Level the singular values of (everything else) × (last axis), by Newton-Schulz; rms ≈ 1."""
     x = ops.reshape(update, (-1, update.shape[-1]))
-    tall = x.shape[0] > x.shape[1]
-    x = ops.transpose(x) if tall else x
     x = x / (_rms(x) * math.sqrt(math.prod(x.shape)))
-    x = ops.cast(x, keras.DTypePolicy(hooks.fastest_dtype()).compute_dtype)  # it is rough anyway
-    for _ in range(5):
-        gram = x @ ops.transpose(x)
-        x = 3.4445 * x + (2.0315 * (gram @ gram) - 4.775 * gram) @ x
-    x = ops.cast(x, update.dtype) * math.sqrt(x.shape[1])
-    return ops.reshape(ops.transpose(x) if tall else x, update.shape)
+    wide = x.shape[0] < x.shape[1]
+    rough = keras.DTypePolicy(hooks.fastest_dtype()).compute_dtype
+    x = ops.cast(ops.transpose(x) if wide else x, rough)
+    x = x @ _levelling(x, 2)  # rounding errors in the Gram matrix would grow over all five steps
+    x = x @ (_levelling(x, 3) * math.sqrt(x.shape[0]))
+    return ops.reshape(ops.cast(ops.transpose(x) if wide else x, update.dtype), update.shape)
+
+
+def _levelling(x: Tensor, steps: int) -> Tensor:
+    """The factor by which Newton-Schulz steps multiply a tall x, from its small Gram matrix."""
+    gram = ops.transpose(x) @ x
+    diagonal, product = 3.4445 * ops.eye(gram.shape[0], dtype=gram.dtype), None
+    for step in range(steps):
+        factor = diagonal + 2.0315 * (gram @ gram) - 4.775 * gram
+        product = factor if product is None else product @ factor
+        if step + 1 < steps:
+            gram = factor @ gram @ factor
+    return product
 
 
 class Annealing(keras.callbacks.Callback):
