@@ -3,7 +3,6 @@
 Those that take gradients map a `Twin`, images (B, H, W, C) and one class an image to (B, H, W).
 """
 
-import functools
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -96,15 +95,28 @@ def crp(
     rules = composite or EpsilonPlusFlat()
     ours = [((steps.Power, steps.Affine), Pass()), (steps.Gate, _SignalTakesAll())]
     rules.layer_map = [*ours, (steps.Sum, Norm()), *rules.layer_map]
-    attribution = CondAttribution(twin, steps.DEVICE)
+    with rules.context(twin):
+        order = _channel_relevance(twin, images, classes).argsort(descending=True)
+    conditions = [
+        {"y": [number], "features": channels}
+        for number, channels in zip(classes, order[:, :concepts].tolist(), strict=True)
+    ]
     # A relevance of 1 at the logit, since a negative logit would turn the map over.
-    run = functools.partial(attribution, init_rel=torch.ones_like, exclude_parallel=False)
-    conditions = [{"y": [number]} for number in classes]
-    flow = run(_start(twin, images), conditions, record_layer=["features"], composite=rules)
-    order = flow.relevances["features"].sum((2, 3)).argsort(descending=True)
-    for condition, channels in zip(conditions, order[:, :concepts].tolist(), strict=True):
-        condition["features"] = channels
-    return run(_start(twin, images), conditions, composite=rules).heatmap
+    options = {"composite": rules, "init_rel": torch.ones_like, "exclude_parallel": False}
+    return CondAttribution(twin, steps.DEVICE)(_start(twin, images), conditions, **options).heatmap
+
+
+def _channel_relevance(twin: Twin, images: np.ndarray, classes: list[int]) -> Tensor:
+    """(B, channels), under Zennit's rules. Only the head takes a backward pass."""
+    maps = []
+
+    def cut(module: Any, inputs: Any, output: Tensor) -> Tensor:
+        maps.append(output.detach().requires_grad_())
+        return maps[0]
+
+    with twin.features.register_forward_hook(cut):
+        logits = twin(twin.encode(images))
+    return torch.autograd.grad(logits[range(len(classes)), classes].sum(), maps)[0].sum((2, 3))
 
 
 def fit_regions(
