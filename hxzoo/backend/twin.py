@@ -203,7 +203,7 @@ _BUILDERS: dict[str, Callable[[Any], nn.Module]] = {
     **dict.fromkeys(["Dropout", "SpatialDropout2D", "Identity"], lambda _: _alias()),
     "PixelEncoding": lambda _: _alias(),  # `Twin.encode` has done it
     "Rescaling": lambda x: _affine(x.scale, x.offset),
-    "LogitLayer": lambda x: _affine(1 / x.temperature, x.bias),
+    "LogitLayer": lambda x: _affine(x.factor, x.bias),
     "Activation": _activated,
     "ReLU": lambda _: _apart(nn.ReLU()),
     "AveragePooling2D": AveragePool,

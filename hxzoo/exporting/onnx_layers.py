@@ -231,7 +231,7 @@ def _encoding(op: Op, layer: Any, x: str) -> Step:
 
 
 def _logits(op: Op, layer: Any, x: str) -> Step:
-    y = _scaled(op, x, 1 / layer.temperature)
+    y = _scaled(op, x, layer.factor)
     return Step(op("Add", y.output, float(layer.bias)), y.pull_back)
 
 

@@ -102,7 +102,7 @@ def _resume(model: keras.Model, folder: Path, wanted: dict[str, Any]) -> int:
         model.load_weights(last)
         with h5py.File(last) as file:
             for generator, state in zip(
-                _generators(model), file.get(_GENERATORS, ()), strict=False
+                random_states(model), file.get(_GENERATORS, ()), strict=False
             ):
                 generator.assign(state)
     return int(last.name.split(".")[0].removeprefix("epoch-"))
@@ -118,7 +118,7 @@ def _reading(path: Path) -> Iterator[None]:
         ) from error
 
 
-def _generators(model: keras.Model) -> list[keras.Variable]:
+def random_states(model: keras.Model) -> list[keras.Variable]:
     """The states of dropout and its like, which Keras does not save."""
     return [variable for variable in model.variables if variable.name == "seed_generator_state"]
 
@@ -177,4 +177,4 @@ class _Checkpoints(StopIfDiverged):
         with distribution.alone():
             self.model.save_weights(path)
         with h5py.File(path, "a") as file:
-            file[_GENERATORS] = [generator.numpy() for generator in _generators(self.model)]
+            file[_GENERATORS] = [generator.numpy() for generator in random_states(self.model)]

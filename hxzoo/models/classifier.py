@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -16,8 +17,8 @@ from hxzoo.data import distribution
 from hxzoo.data.images import Size, check_range, is_paths
 from hxzoo.data.labels import as_labels, balancing_weights
 from hxzoo.layers import mode
-from hxzoo.models import head_start
-from hxzoo.models.checkpoints import StopIfDiverged
+from hxzoo.models import head_start, streams
+from hxzoo.models.checkpoints import StopIfDiverged, random_states
 from hxzoo.models.frozen import Frozen, in_passes, pass_size
 from hxzoo.models.objective import Accuracy, SigmoidCrossentropy
 from hxzoo.models.parts import Parts
@@ -38,6 +39,9 @@ class Classifier(keras.Model):
         b, max_out: those of the head, a 1×1 B-cos convolution under a spatial mean.
             With `b=None` it is a plain convolution.
         temperature: divides the logits.
+        use_gain: as in `LogitLayer`. A new head has a gain, which its first `fit` sets.
+        adapt_norms: whether batch norms go by the batch in training. False runs the backbone as in
+            inference, so they keep their statistics. Set the attribute before `compile`.
     """
 
     def __init__(
@@ -51,20 +55,23 @@ class Classifier(keras.Model):
         temperature: float = 1,
         dtype: Any = None,
         name: str = "classifier",
+        use_gain: bool = False,
+        adapt_norms: bool = True,
     ) -> None:
         num_classes = whole("num_classes", num_classes)
         parts = Parts(b=b, max_out=max_out, dtype=dtype)
         plain = {"use_bias": True} if b is None else {}
         x = parts.conv(backbone.outputs[0], num_classes, 1, "head_conv", _HEAD_GAIN, **plain)
-        wide = layers.LogitLayer(temperature, dtype=dtype, name="head_logits")
+        wide = layers.LogitLayer(temperature, None, use_gain, dtype=dtype, name="head_logits")
         x = keras.layers.GlobalAveragePooling2D(
             "channels_last", dtype=wide.dtype, name="head_pool"
         )(x)
         super().__init__(inputs=backbone.inputs[0], outputs=wide(x), name=name)
         self.backbone, self.num_classes = backbone, num_classes
-        self.class_names = class_names
+        self.class_names, self.adapt_norms = class_names, adapt_norms
         self.__dict__["class_aliases"] = dict(class_aliases or {})
-        self._head, self._head_is_new = (b, max_out, temperature), False
+        self._head = (b, max_out, temperature)
+        self._untrained_head = self._head_digest() if use_gain else None
         self.origin: Any = None  # the record of the trained weights that this started from
 
     @property
@@ -91,15 +98,29 @@ class Classifier(keras.Model):
         """An uncompiled classifier that shares this backbone, under an untrained head."""
         count = len(class_names or ()) if num_classes is None else num_classes
         dtype = self.get_layer("head_conv").dtype_policy
-        model = Classifier(self.backbone, count, class_names, None, *self._head, dtype=dtype)
-        model._head_is_new = True
-        return model
+        options = {"dtype": dtype, "use_gain": True, "adapt_norms": self.adapt_norms}
+        return Classifier(self.backbone, count, class_names, None, *self._head, **options)
+
+    def _head_digest(self) -> int:
+        return zlib.crc32(self.get_layer("head_conv").components.numpy().tobytes())
 
     def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
         unchecked = mode.current().gradient == "true"  # `predict` and `explain` have looked
         if unchecked and (isinstance(inputs, np.ndarray) or hooks.is_concrete(inputs)):
             check_range(hooks.to_numpy(inputs))
+        if not self.adapt_norms:
+            args, kwargs = (), kwargs | {"training": False}
         return super().__call__(inputs, *args, **kwargs)
+
+    def start_from(self, origin: Any) -> None:
+        """Note that the weights are the trained ones of this record, and compile to fine-tune.
+
+        Trained features rest on the statistics that they were learned with, so the norms keep
+        those, unless dropout or its like needs the backbone in training mode.
+        """
+        self.origin = origin
+        self.adapt_norms = origin is None or bool(random_states(self))
+        self.compile()
 
     def compile(self, optimizer: Any = None, loss: Any = None, *args: Any, **kwargs: Any) -> None:
         """As in Keras. By default: `default_optimizer()`, `SigmoidCrossentropy`, `Accuracy`."""
@@ -109,10 +130,14 @@ class Classifier(keras.Model):
         super().compile(optimizer, loss or SigmoidCrossentropy(), *args, **kwargs)
 
     def default_optimizer(self) -> Muon:
-        """Large steps for random weights; for a preset's, small ones everywhere but in the head."""
+        """Large steps for random weights, and small ones for a preset's.
+
+        Adam moves all of a filter's weights together, and the stem's pixels have a large mean. At
+        one rate, the stem would shake trained features seven times as much as a whole stage does.
+        """
         if self.origin is None:
             return Muon(0.04, rates={"algebra|gamma": 0.3})
-        return Muon(0.006, rates={"head": 20})
+        return Muon(0.004, rates={"stem": 0.03, "gamma": 0.2, "head": 2})
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
         self.compile(**keras.saving.deserialize_keras_object(config))
@@ -147,8 +172,7 @@ class Classifier(keras.Model):
         if labels is not None and unweighted:
             kwargs["class_weight"] = balancing_weights(labels)
         kwargs["class_weight"] = kwargs.get("class_weight") or None
-        if labels is not None:
-            self._start_head(x, y, kwargs)
+        x = self._start_head(x, y, kwargs)
         if not any(isinstance(c, keras.callbacks.LearningRateScheduler) for c in callbacks):
             callbacks.append(Annealing())
         if not any(
@@ -157,18 +181,23 @@ class Classifier(keras.Model):
             callbacks.insert(0, StopIfDiverged())
         return super().fit(x, y, **kwargs | {"callbacks": callbacks})
 
-    def _start_head(self, x: Any, y: Any, options: dict[str, Any]) -> None:
-        """Train a new head on its own first, if the `fit` with these options has too few steps."""
-        new, self._head_is_new = self._head_is_new, False
-        if not (new and self.origin and self.get_layer("head_conv").trainable):
-            return
-        if options.get("initial_epoch") or keras.distribution.distribution():
-            return
-        if not isinstance(x, data.Dataset):
-            x = data.load((x, y), batch_size=options.get("batch_size") or 32)
-            x = x.take(slice(int(len(y) * (1 - options.get("validation_split", 0)))))
-        if len(x) * options.get("epochs", 1) < head_start.STEPS:
-            head_start.train_head(self, x, options["class_weight"])
+    def _start_head(self, x: Any, y: Any, options: dict[str, Any]) -> Any:
+        """Give a new head on a trained backbone its first weights. Returns `x`, still whole."""
+        untouched = self._untrained_head == self._head_digest()
+        if not (untouched and self.origin and self.get_layer("head_conv").trainable):
+            return x
+        if isinstance(x, data.Dataset):
+            batches, weights = head_start.sample(x, self.image_size)
+        elif y is not None:
+            known = np.arange(int(len(y) * (1 - options.get("validation_split", 0))))
+            if (given := options.get("sample_weight")) is not None:
+                known = known[hooks.to_numpy(given)[known].reshape(len(known), -1).any(axis=1)]
+            batches, weights = head_start.sample(data.load((x, y)).take(known), self.image_size)
+        else:
+            x, first = streams.peek(x, head_start.IMAGES)
+            batches, weights = iter(first), 1
+        head_start.start(self, batches, weights, options["class_weight"])
+        return x
 
     def evaluate(self, x: Any = None, y: Any = None, *args: Any, **kwargs: Any) -> Any:
         """As in Keras, on checked data."""
@@ -276,12 +305,16 @@ class Classifier(keras.Model):
             **dict(zip(("b", "max_out", "temperature"), self._head, strict=True)),
             "dtype": keras.dtype_policies.serialize(self.get_layer("head_conv").dtype_policy),
             "name": self.name,
+            "adapt_norms": self.adapt_norms,
+            "use_gain": self.get_layer("head_logits").gain is not None,
         }
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "Classifier":
         backbone = keras.saving.deserialize_keras_object(config["backbone"], custom_objects)
-        return cls(**config | {"backbone": backbone})
+        model = cls(**config | {"backbone": backbone})
+        model._untrained_head = None  # whatever its weights will be, they are not to be replaced
+        return model
 
 
 def _is_array(x: Any) -> bool:

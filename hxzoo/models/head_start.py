@@ -1,44 +1,97 @@
-"""A start for a new head, where a `fit` is too short to train it."""
+"""A new head's first weights, in closed form.
 
+Gradient steps are slow to train a random B-cos head: its cosines start near zero, and so do its
+gradients. And a backbone's features may be too faint for any head of unit norm to answer firmly.
+So the head starts as a ridge regression, under the gain that suits it best.
+"""
+
+import itertools
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-import keras
 import numpy as np
+from keras import ops
+from scipy import linalg, optimize
 
 from hxzoo import data
-from hxzoo.models.frozen import Frozen, in_passes, pass_size
+from hxzoo.backend.hooks import to_numpy
+from hxzoo.data import distribution
+from hxzoo.data.labels import as_labels, as_rows
+from hxzoo.models.frozen import Frozen
 from hxzoo.models.objective import SigmoidCrossentropy
-from hxzoo.optimizers.muon import Annealing, Muon
+from hxzoo.ops import epsilon
 
-STEPS = 200
-"""About what a random B-cos head needs: its cosines start near zero, and so do its gradients."""
+IMAGES = 1024
+"""The most that it looks at."""
 
-_BATCH, _RATE, _MOST_IMAGES = 32, 0.1, 512
+_RIDGE = 0.3  # of the features' mean power
+_GAINS = (1, 64)
+_MAPS = 256  # whole feature maps that are kept, to find the gain
+_BATCH = 32
+
+Batch = tuple[np.ndarray, np.ndarray]
 
 
-def train_head(model: Any, dataset: data.Dataset, class_weight: dict[int, float] | None) -> None:
-    """Train a classifier's head alone, on feature maps that are computed once."""
-    rng = np.random.default_rng(0)
-    sample = dataset.take(rng.permutation(dataset.num_examples)[:_MOST_IMAGES])
-    sample = sample.for_inference(model.image_size)
-    run = Frozen.of(model).compile("features", lambda x: model.backbone(x, training=False))
-    features = np.concatenate(
-        [
-            results[0]
-            for images in sample.images()
-            for _, results in in_passes(run, pass_size(images.shape[1:3]), images)
-        ]
+def sample(dataset: data.Dataset, size: Any) -> tuple[Iterator[Batch], np.ndarray]:
+    """Batches that take the classes in turn, and how many examples each of theirs stands for."""
+    classes = _classes(np.asarray(dataset.labels))
+    order = np.random.default_rng(0).permutation(len(classes))
+    order = order[np.argsort(classes[order], kind="stable")]
+    turns = np.arange(len(order)) - np.searchsorted(classes[order], classes[order])
+    chosen = order[np.argsort(turns, kind="stable")][:IMAGES]
+    stands_for = (
+        np.bincount(classes)[classes[chosen]] / np.bincount(classes[chosen])[classes[chosen]]
     )
-    labels = np.asarray(sample.labels)
-    head = keras.Sequential([keras.Input(features.shape[1:]), *model.layers[-3:]])
-    head.compile(Muon(_RATE), SigmoidCrossentropy())
-    classes = labels if labels.ndim == 1 else labels.argmax(axis=1)
-    weights = np.array([(class_weight or {}).get(c, 1) for c in classes], "float32")
-    rows = rng.integers(len(labels), size=(STEPS, _BATCH))
-    head.fit(
-        ((features[batch], labels[batch], weights[batch]) for batch in rows),
-        steps_per_epoch=STEPS,
-        callbacks=[Annealing()],
-        shuffle=False,
-        verbose=0,
-    )
+    source, size = dataset.source.take(chosen), dataset.image_size or size
+    return iter(data.Dataset(source, size, _BATCH, workers=dataset.threads)), stands_for
+
+
+def start(
+    model: Any, batches: Iterable[Batch], weights: Any, class_weight: dict[int, float] | None
+) -> None:
+    """Set the head of a classifier from batches of (images, labels), with a weight an example."""
+    adapt = model.adapt_norms  # as in the steps that follow
+    run = Frozen.of(model).compile(("maps", adapt), lambda x: model.backbone(x, training=adapt))
+    means, maps, targets = [], [], []
+    for images, labels in batches:
+        with distribution.alone():
+            found = to_numpy(run(images))
+        means.append(found.mean(axis=(1, 2), dtype="float64"))
+        maps += list(found[: max(_MAPS - len(maps), 0)])
+        targets.append(as_rows(as_labels(labels, model.num_classes), model.num_classes))
+    x, rows = np.concatenate(means), np.concatenate(targets)
+    weights = weights * np.array([(class_weight or {}).get(c, 1) for c in _classes(rows)])
+    if not np.isfinite(x).all() or not weights.sum() > 0:  # `fit` has its own word for these
+        return
+    conv, last = model.get_layer("head_conv"), model.get_layer("head_logits")
+    kernel = _ridge(x, 2 * rows - 1, weights / weights.sum())
+    if hasattr(conv, "max_out"):
+        kernel = np.repeat(
+            kernel / (linalg.norm(kernel, axis=0) + epsilon.DIVISOR), conv.max_out, 1
+        )
+    conv.components.assign(np.reshape(kernel, conv.components.shape))
+
+    with distribution.alone():
+        alike = (np.stack(list(group)) for _, group in itertools.groupby(maps, np.shape))
+        evidence = np.concatenate([to_numpy(conv(group)).mean(axis=(1, 2)) for group in alike])
+        loss, kept = SigmoidCrossentropy(), slice(len(evidence))
+
+        def error(log_gain: float) -> float:
+            logits = evidence * np.exp(log_gain) / last.temperature + last.bias
+            return float(ops.convert_to_numpy(loss(rows[kept], logits, weights[kept])))
+
+        best = optimize.minimize_scalar(error, bounds=np.log(_GAINS), options={"xatol": 0.01})
+    last.gain.assign(np.exp(best.x))
+
+
+def _classes(labels: np.ndarray) -> np.ndarray:
+    """Each example's class; its first, where it has several. One logit tells two classes."""
+    if labels.ndim == 1:
+        return labels
+    return labels.argmax(axis=1) if labels.shape[1] > 1 else (labels[:, 0] >= 0.5).astype(int)
+
+
+def _ridge(x: np.ndarray, targets: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    gram = (x.T * shares) @ x
+    ridge = (_RIDGE * np.trace(gram) / len(gram) + epsilon.DIVISOR) * np.eye(len(gram))
+    return linalg.solve(gram + ridge, (x.T * shares) @ targets, assume_a="pos")

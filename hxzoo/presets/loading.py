@@ -67,12 +67,12 @@ def from_preset(
         model = model.with_new_head(num_classes, class_names)
     model.origin = record if load_weights else None  # whatever is made from it inherits its terms
     if is_classifier:
-        model.compile()
+        model.start_from(model.origin)
     return model
 
 
 def measure(folder: str | os.PathLike[str], dataset: Any, split: str, **more: float) -> Record:
-    """Score a saved classifier on `dataset`, and write the figures into its record and card.
+    """Score a saved model on `dataset`, and write the figures into its record and card.
 
     Args:
         split: what to call `dataset`, such as "Imagenette val".

@@ -54,7 +54,7 @@ def describe(model: Any, name: str) -> Record:
     """The facts that a model knows of itself, and the terms that it inherits."""
     origin = getattr(model, "origin", None)
     size, names = getattr(model, "image_size", None), getattr(model, "class_names", None)
-    counted = (w for w in model.weights if not w.name.startswith("moving_"))
+    counted = (w for w in model.weights if not w.name.startswith(("moving_", "gain")))
     return Record(
         name,
         kind=type(model).__name__,

@@ -100,16 +100,6 @@ def test_a_rare_class_counts_as_much_as_a_common_one(small_model):
     assert chance_of_rare(class_weight={}) == pytest.approx(0.12, abs=0.06)
 
 
-def test_a_new_head_learns_in_a_fit_of_one_step(colour_folder):
-    keras.utils.set_random_seed(0)
-    model = hxzoo.from_preset("phbcos_resnet_tiny_n3_imagenette", num_classes=3, image_size=32)
-    model.backbone.trainable = False
-    model.compile()
-    photos = hxzoo.data.load(colour_folder)
-    model.fit(photos, verbose=0)
-    assert hxzoo.metrics.score(model, photos)["accuracy"] > 0.9
-
-
 def test_a_frozen_backbone_stays_and_callbacks_work(small_model, tmp_path):
     model = small_model()
     model.backbone.trainable = False

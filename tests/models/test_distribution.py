@@ -38,7 +38,11 @@ def train_classifier(folder):
     if distribution.shards() > 1 and distribution.is_chief():
         with distribution.alone():
             model.save_to_preset(folder / "preset")
-    return found | {weight.path: weight.numpy() for weight in model.weights}
+    found |= {weight.path: weight.numpy() for weight in model.weights}
+    tuned = model.with_new_head(3)
+    tuned.start_from(hxzoo.presets.Record("trained"))
+    tuned.fit(dataset, batch_size=8, verbose=0)
+    return found | {"tuned": tuned.predict(IMAGES[:5], verbose=0)}
 
 
 def train_tree():

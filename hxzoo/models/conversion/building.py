@@ -92,7 +92,8 @@ class Builder:
         network, head = self.network(), self.plan.head
         backbone = keras.Model(network.images, network.features, name="backbone")
         count = num_classes if head is None else len(head[1])
-        model = kind(backbone, count, self.plan.class_names, b=self.parts.b, dtype=self.parts.dtype)
+        options = {"b": self.parts.b, "dtype": self.parts.dtype, "use_gain": head is None}
+        model = kind(backbone, count, self.plan.class_names, **options)
         if head is not None and self.parts.b is None:
             bias = head[1] - model.get_layer("head_logits").bias
             model.get_layer("head_conv").set_weights([head[0][None, None], bias])

@@ -1,8 +1,7 @@
 """`convert`, and the classifier that it returns."""
 
-import itertools
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
@@ -11,8 +10,8 @@ import numpy as np
 import hxzoo
 from hxzoo import data
 from hxzoo.arguments import whole
-from hxzoo.backend import hooks
 from hxzoo.layers.hypercomplex import resolve_algebra
+from hxzoo.models import streams
 from hxzoo.models.classifier import Classifier
 from hxzoo.models.conversion.building import Builder
 from hxzoo.models.conversion.from_keras import read_keras
@@ -87,8 +86,7 @@ def convert(
         rate = _REAL_RATE if n == 1 else _HYPERCOMPLEX_RATE
         # Out of sight of Keras's tracking: the classifier's weights are those that it will keep.
         vars(result)["_pending"] = Recovery(builder, result), recovery_steps, rate
-    result.origin = hxzoo.presets.Record(plan.name)
-    result.compile()
+    result.start_from(hxzoo.presets.Record(plan.name))
     return result
 
 
@@ -137,10 +135,8 @@ class Converted(Classifier):
         kwargs |= zip(("batch_size", "epochs", "verbose", "callbacks"), args, strict=False)
         images, _ = self._checked(x, y, training=True)  # wrong labels fail before the wait
         if not isinstance(images, np.ndarray | data.Dataset):
-            seen = _first_batches(images)
-            x = itertools.chain(seen, x) if isinstance(x, Iterator) else x
-            x = (batch for batch in x) if isinstance(x, Iterator) else x
-            images = np.concatenate([_images_of(batch) for batch in seen])
+            x, seen = streams.peek(images, _STREAMED_IMAGES)
+            images = np.concatenate([pair[0] for pair in seen])
         elif share := kwargs.get("validation_split"):
             if isinstance(images, np.ndarray):
                 images = images[: int(len(images) * (1 - share))]
@@ -152,9 +148,12 @@ class Converted(Classifier):
         self.recover(images, batch_size=kwargs.get("batch_size"), verbose=verbose)
         return self.fit(x, y, **kwargs)
 
-    def call(self, inputs: Tensor, training: bool | None = None, mask: Any = None) -> Tensor:
+    def __call__(self, inputs: Any, training: bool | None = None, **kwargs: Any) -> Any:
         if training:
             self.check_recovered("trained in a loop of your own")
+        return super().__call__(inputs, **kwargs)
+
+    def call(self, inputs: Tensor, training: bool | None = None, mask: Any = None) -> Tensor:
         outputs = self._pending[0].student(inputs, training=False)
         if "logits" in outputs:
             return outputs["logits"]
@@ -178,17 +177,3 @@ class Converted(Classifier):
 
     def get_config(self) -> Any:
         self.check_recovered("saved")
-
-
-def _images_of(batch: Any) -> np.ndarray:
-    return data.as_images(hooks.to_numpy(keras.utils.unpack_x_y_sample_weight(batch)[0]))
-
-
-def _first_batches(stream: Any) -> list[Any]:
-    batches, count = [], 0
-    for batch in stream:
-        batches.append(batch)
-        count += len(_images_of(batch))
-        if count >= _STREAMED_IMAGES:
-            break
-    return batches
