@@ -7,7 +7,7 @@ from typing import Any
 import hxzoo
 
 DEFAULT_PRESET = "phbcos_resnet_tiny_n3_imagenette"
-DATA_HELP = "class folders, a CSV or spreadsheet of paths and labels, or a tensorflow-datasets name"
+DATA_HELP = "class folders, a table of paths and labels, an .npz file or a tensorflow-datasets name"
 
 
 def add_model_arguments(parser: argparse.ArgumentParser, preset: str = DEFAULT_PRESET) -> None:

@@ -38,31 +38,33 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     for name, least in (("images", 1), ("grids", 1), ("copies", 2)):
         whole(f"--{name}", getattr(args, name), least)
-    if args.method and not (
-        args.pointing or args.deletion or args.random_weights or args.robustness
-    ):
+    of_maps = args.pointing or args.deletion or args.random_weights or args.robustness
+    if args.method and not of_maps:
         raise ValueError("--method needs --pointing, --deletion, --random-weights or --robustness.")
     split = common.held_out_split(args.data, args.split, args.label_columns)
     dataset = hxzoo.data.load(args.data, split, label_columns=args.label_columns)
     methods = [
         one_of("--method", m, hxzoo.metrics.methods.METHODS) for m in args.method or ["bcos"]
     ]
-    model = common.load_classifier(args)
-    figures = hxzoo.metrics.score(model, dataset)
+    model = (common.load_classifier if of_maps or args.colour_fidelity else common.load_model)(args)
+    logits, labels = hxzoo.metrics.scores.answers(model, dataset)
+    figures = hxzoo.metrics.scores.score_logits(logits, labels)
     print(f"images\t{dataset.num_examples}")
-    for part in (figures.items(), _measures(model, dataset, methods, args)):
+    for part in (figures.items(), _measures(model, dataset, logits, methods, args)):
         for name, value in part:
             print(f"{name}\t{value:{'.4e' if 'variance' in name else '.4f'}}", flush=True)
 
 
 def _measures(
-    model: Any, dataset: Any, methods: list[str], args: argparse.Namespace
+    model: Any, dataset: Any, logits: Any, methods: list[str], args: argparse.Namespace
 ) -> Iterator[tuple[str, float]]:
     """Each figure that was asked for. Its name starts with its method, where those are named."""
     if args.colour_fidelity:
         yield "colour_fidelity", hxzoo.metrics.mean_colour_fidelity(model, dataset, args.images)
-    sides = args.pointing or ()
-    games = [hxzoo.metrics.PointingGame(model, dataset, side, args.grids) for side in sides]
+    games = [
+        hxzoo.metrics.PointingGame(model, dataset, side, args.grids, logits=logits)
+        for side in args.pointing or ()
+    ]
     for method in methods:
         for name, value in _of_method(model, dataset, games, method, args):
             yield f"{method}.{name}" if args.method else name, value

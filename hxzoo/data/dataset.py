@@ -32,7 +32,7 @@ def load(
     Args:
         source: a folder `[split/]class/file`, or of unlabelled images; a CSV file or spreadsheet of
             paths and labels; an array of images or a list of paths, alone or in a pair with labels;
-            or a tensorflow-datasets name.
+            an `.npz` file of `x_SPLIT` and `y_SPLIT`; or a tensorflow-datasets name.
         split: "train" (the default where there are splits), "val", "test", or another's name.
         label_columns: a table's column of labels, or its columns of 1 and 0 for each class.
         **options: those of `Dataset`.

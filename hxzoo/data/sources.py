@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from hxzoo.data import folders, progress, sheets, tables, tfds
+from hxzoo.data import archives, folders, progress, sheets, tables, tfds
 from hxzoo.data.decoding import open_image
 from hxzoo.data.images import Size, as_images, is_paths
 from hxzoo.data.labels import as_labels, as_rows, clean_name, encode, in_order
@@ -134,6 +134,9 @@ def find(source: Any, split: str | None = None, label_columns: Any = None) -> So
         return _of_files(*tables.read(path, split, _listed(label_columns)))
     if label_columns:
         raise ValueError(f"Only a table has columns, and {path} is none. Received: {label_columns}")
+    if archives.is_archive(path):
+        found = from_arrays(*archives.read(path, split))
+        return replace(found, class_names=_numbers(found.labels))
     return _of_files(*folders.read(path, split)) if path.is_dir() else find([path], split)
 
 
@@ -143,6 +146,8 @@ def labelled_splits(source: str | os.PathLike[str], label_columns: Any = None) -
         return tfds.labelled_splits(os.fspath(source))
     if sheets.is_table(path):
         return tables.labelled_splits(path, _listed(label_columns))
+    if archives.is_archive(path):
+        return list(archives.labelled_splits(path))
     return folders.labelled_splits(path) if path.is_dir() else []
 
 
@@ -154,6 +159,11 @@ def files_of(path: str | os.PathLike[str]) -> list[str]:
     if not (files := list(folders.image_files(path)) if path.is_dir() else [str(path)]):
         raise ValueError(f"There are no images in {path}")
     return files
+
+
+def _numbers(labels: Any) -> list[str]:
+    """Names for classes that have only numbers."""
+    return list(map(str, range(labels.shape[1] if labels.ndim == 2 else labels.max() + 1)))
 
 
 def _listed(columns: Any) -> list[str] | None:

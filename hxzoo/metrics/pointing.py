@@ -71,6 +71,7 @@ class PointingGame:
     Args:
         side, grids: a grid has side × side cells, and each holds a whole image at the model's size.
         dtype: the policy of the model that sees the grids; by default that of `model`.
+        logits: `model.predict(dataset)`, if it is at hand.
 
     Attributes:
         model: a copy of the classifier that takes a whole grid without shrinking it.
@@ -85,10 +86,12 @@ class PointingGame:
         grids: int = 500,
         seed: int = 0,
         dtype: str | None = None,
+        logits: np.ndarray | None = None,
     ) -> None:
         self.dataset, self.side = model.align(dataset), side
         labels = probing.class_numbers(self.dataset)
-        self.examples = draw_grids(model.predict(self.dataset), labels, side, grids, seed)
+        logits = model.predict(self.dataset) if logits is None else logits
+        self.examples = draw_grids(logits, labels, side, grids, seed)
         self.classes = labels[self.examples]
         self.size = [side * length for length in self.dataset[0][0].shape[1:3]]
         self.model = rebuilt(model, dtype, self.size)

@@ -3,6 +3,7 @@ import pytest
 from detector import NAMES, detector, swatches
 from PIL import Image
 
+import hxzoo
 from hxzoo.cli import main
 
 pytestmark = pytest.mark.only_on("torch")
@@ -36,6 +37,18 @@ def test_each_measure_is_printed_for_each_method(command, capsys):
     assert found["bcos.pointing_2x2"] == 1 and 0.15 < found["random.pointing_2x2"] < 0.35
     assert found["colour_fidelity"] == pytest.approx(0.75, abs=0.02)  # black has no hue to match
     assert {"bcos.deletion", "bcos.random_weights", "random.poisson_ratio"} < set(found)
+
+
+@pytest.mark.parametrize("name", [record.name for record in hxzoo.list_presets("*mnist")])
+def test_it_prints_the_accuracy_on_the_card_of_a_tree_or_a_stock_model(name, data_root, capsys):
+    assert main(["evaluate", str(data_root / "mnist.npz"), "-p", name]) == 0
+    [record] = hxzoo.list_presets(name)
+    assert figures(capsys)["accuracy"] == pytest.approx(record.accuracy, abs=2e-4)
+
+
+def test_a_tree_is_scored_by_class_name(command, capsys):
+    assert main([*command[:-1], "tree_cnn7_real_mnist"]) == 1
+    assert "are not the model's ['0', '1'" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
