@@ -1,7 +1,9 @@
-"""Train the paper's 7-layer MNIST classifier, the teacher of the MNIST tree."""
+"""Train the paper's 7-layer MNIST classifier, the trees' teacher, on clean or on noisy digits."""
 
 import argparse
 import os
+from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +14,7 @@ import keras
 import numpy as np
 from data_sets import DataSet
 
-NAME = "plain_cnn7_real_mnist"
-EPOCHS = 3
+NAME, STEADY = "plain_cnn7_real_mnist", "plain_cnn7_real_noisymnist"
 MNIST = DataSet(
     "mnist.npz",
     "MNIST",
@@ -23,6 +24,13 @@ MNIST = DataSet(
     "MNIST is CC BY-SA 3.0: credit LeCun and Cortes.",
     ["It knows only centred white digits on black, and changes its answer under heavy noise."],
 )
+NOISY_MNIST = replace(
+    MNIST,
+    credit="The first 59,000 training digits of MNIST, by LeCun, Cortes and Burges, with up to "
+    "70% of their pixels in random greys.",
+    limits=["It knows only centred white digits on black."],
+)
+RECIPES = {NAME: (MNIST, 3), STEADY: (NOISY_MNIST, 2)}  # the data, and the epochs
 WIDTHS = (16, 16, 32, 32, 32, 64, 64)
 POOL_AFTER = (1, 3, 5)
 
@@ -59,13 +67,13 @@ def train(images: np.ndarray, labels: np.ndarray, epochs: int, batch_size: int =
     return model
 
 
-def for_any_picture(model: keras.Model) -> keras.Model:
+def for_any_picture(model: keras.Model, name: str) -> keras.Model:
     """Take grey or RGB pictures of any size, as every preset does."""
     images = keras.Input((None, None, None), name="pictures")
     grey = keras.ops.mean(images, axis=-1, keepdims=True)
     small = keras.layers.Resizing(28, 28, antialias=True, name="resize")(grey)
     return keras.Model(
-        images, keras.Model(model.input, model.output, name="cnn7")(small), name=NAME
+        images, keras.Model(model.input, model.output, name="cnn7")(small), name=name
     )
 
 
@@ -73,6 +81,18 @@ def load_mnist(data: Path, split: str) -> tuple[np.ndarray, np.ndarray]:
     """Images (n, 28, 28, 1) in 0–255 and labels, of "train" or "test"."""
     with np.load(data / MNIST.folder) as mnist:
         return mnist[f"x_{split}"][..., None].astype("float32"), mnist[f"y_{split}"]
+
+
+def speckled(images: np.ndarray) -> np.ndarray:
+    """The first 59,000 images, with a share of each one's pixels in random greys.
+
+    This is none of the three noises under which explanations are tested. The last 1,000 digits are
+    left for choosing settings.
+    """
+    rng = np.random.default_rng(0)
+    share = rng.uniform(-0.2, 0.7, (len(images), 1, 1, 1))
+    chosen = rng.random(images.shape, "float32") < share
+    return np.where(chosen, 255 * rng.random(images.shape, "float32"), images)[:59_000]
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:
@@ -84,33 +104,48 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     return parser
 
 
+def parse(description: str | None, recipes: Collection[str]) -> argparse.Namespace:
+    """Those arguments, and the `names` of the recipes to run: by default all."""
+    arguments = parser(description)
+    arguments.add_argument("names", nargs="*", default=recipes, help=f"of {', '.join(recipes)}")
+    args = arguments.parse_args()
+    if unknown := set(args.names) - set(recipes):
+        arguments.error(f"no recipe for {', '.join(unknown)}")
+    return args
+
+
 def credits(source: DataSet) -> dict[str, Any]:
     """What a preset's record says of its data."""
     facts = {"data": source.credit, "split": f"{source.title} {source.split}"}
     return facts | {"license": source.license, "terms": source.terms, "limits": source.limits}
 
 
-def main() -> None:
-    args = parser(__doc__).parse_args()
-    trained = args.runs / "mnist_teacher" / "model.keras"
+def make(name: str, args: argparse.Namespace) -> None:
+    (source, epochs), trained = RECIPES[name], args.runs / name / "model.keras"
     if not trained.exists():
         trained.parent.mkdir(parents=True, exist_ok=True)
-        train(*load_mnist(args.data, "train"), EPOCHS).save(trained)
-    model = for_any_picture(keras.saving.load_model(trained, compile=False))
-    images, labels = load_mnist(args.data, "test")
-    accuracy = np.mean(model.predict(images, batch_size=250, verbose=0).argmax(axis=1) == labels)
+        images, labels = load_mnist(args.data, "train")
+        images = speckled(images) if source is NOISY_MNIST else images
+        train(images, labels[: len(images)], epochs).save(trained)
+    model = for_any_picture(keras.saving.load_model(trained, compile=False), name)
     hxzoo.save_to_preset(
         model,
-        args.out / NAME,
-        description="An ordinary CNN of seven convolutions: the teacher of the MNIST tree.",
-        recipe=f"{EPOCHS} epochs from random weights, with AdamW: "
-        "`python training/mnist_teacher.py`.",
+        args.out / name,
+        description="An ordinary CNN of seven convolutions: the teacher of an MNIST tree.",
+        recipe=f"{epochs} epochs from random weights, with AdamW: "
+        f"`python training/mnist_teacher.py {name}`.",
         image_size=[28, 28],
         class_names=list("0123456789"),
-        accuracy=float(accuracy),
-        **credits(MNIST),
+        **credits(source),
     )
-    print(f"{NAME}: {accuracy:.2%} on MNIST test")
+    held_out = hxzoo.data.load(args.data / MNIST.folder, "test", batch_size=250)
+    record = hxzoo.presets.measure(args.out / name, held_out, "MNIST test")
+    print(f"{name}: {record.accuracy:.2%} on MNIST test")
+
+
+def main() -> None:
+    for name in (args := parse(__doc__, RECIPES)).names:
+        make(name, args)
 
 
 if __name__ == "__main__":

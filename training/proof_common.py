@@ -5,11 +5,8 @@ import functools
 import json
 import os
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 import hxzoo
 from hxzoo.cli.common import DEFAULT_PRESET
@@ -82,17 +79,6 @@ def distinct(rows: list[Row], *names: str) -> list[Any]:
 
 
 def validation(model: Any, args: argparse.Namespace) -> Any:
-    """Imagenette val with the model's labels, decoded once at its size."""
+    """Imagenette val, or its `--subset`, with the model's labels and at its size."""
     dataset = model.align(hxzoo.data.load(args.data / "imagenette", "val"))
-    images = _decoded(args.data, model.image_size, args.subset)
-    labels = dataset.labels[evenly(dataset.num_examples, len(images))]
-    return hxzoo.data.load((images, labels), batch_size=256, shuffle=False)
-
-
-@functools.lru_cache(maxsize=1)
-def _decoded(root: Path, size: tuple[int, int], subset: int | None) -> np.ndarray:
-    paths = np.array(hxzoo.data.load(root / "imagenette", "val").paths)
-    paths = paths[evenly(len(paths), subset or len(paths))]
-    with ThreadPoolExecutor(4) as pool:
-        images = pool.map(lambda path: hxzoo.data.read_image(path, size), paths)
-        return np.fromiter(images, ("float32", (*size, 3)), len(paths))
+    return dataset.take(evenly(dataset.num_examples, args.subset or dataset.num_examples))

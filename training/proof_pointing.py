@@ -14,12 +14,17 @@ import hxzoo
 GRIDS, IMAGES = 500, 3925
 
 
-@functools.lru_cache(maxsize=8)
-def _game(preset: str, side: int, dtype: str | None, **data: Any) -> Any:
+@functools.cache
+def _answered(preset: str, **data: Any) -> tuple[Any, Any, np.ndarray]:
     model = common.load_preset(preset)
     dataset = common.validation(model, argparse.Namespace(**data))
+    return model, dataset, model.predict(dataset)
+
+
+def _game(preset: str, side: int, args: argparse.Namespace) -> Any:
+    model, dataset, logits = _answered(preset, data=args.data, subset=args.subset)
     grids = round(GRIDS * dataset.num_examples / IMAGES)  # a subset gives as choosy a draw
-    return hxzoo.metrics.PointingGame(model, dataset, side, grids, dtype=dtype)
+    return hxzoo.metrics.PointingGame(model, dataset, side, grids, dtype=args.dtype, logits=logits)
 
 
 def _scores(rows: list[Row], **fields: Any) -> list[float]:
@@ -30,7 +35,7 @@ def _scores(rows: list[Row], **fields: Any) -> list[float]:
 def measure(args: argparse.Namespace, rows: list[Row]) -> Iterator[Row]:
     for side in args.sides:
         for preset in args.presets:
-            game = _game(preset, side, args.dtype, data=args.data, subset=args.subset)
+            game = _game(preset, side, args)
             for method in args.methods:
                 key = {"side": side, "preset": preset, "method": method}
                 count = args.grids or (

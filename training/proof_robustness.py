@@ -65,6 +65,20 @@ def tabulate_maps(rows: list[Row]) -> list[list[str]]:
     return table
 
 
+def tabulate_leads(rows: list[Row]) -> list[list[str]]:
+    """Our ratio over that of the best baseline, for each noise."""
+    table = [["Preset", "Method", *(kind.replace("_", " ").capitalize() for kind in NOISES)]]
+    baselines = [row for row in rows if row["method"] in metrics.methods.BASELINES]
+    for preset, method in distinct(rows, "preset", "method"):
+        cells = []
+        for own in having(rows, preset=preset, method=method) * (method in ("tree", "bcos")):
+            if rivals := having(baselines, preset=preset, kind=own["kind"]):
+                best = min(rivals, key=lambda row: row["ratio"])
+                cells.append(f"{own['ratio'] / best['ratio']:.2f} of {TITLES[best['method']]}'s")
+        table += [[f"`{preset}`", TITLES[method], *cells]] * bool(cells)
+    return table
+
+
 def tabulate_trees(rows: list[Row]) -> list[list[str]]:
     """Levels run from the leaves up."""
     table = [
@@ -83,7 +97,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--copies", type=int, default=100, help="of each image, for each noise")
     parser.add_argument("--slow-copies", type=int, default=5, help="for LIME and SHAP")
     parser.add_argument("--samples", type=int, default=200, help="of LIME and SHAP")
-    common.run(parser.parse_args(argv), measure, tabulate_maps, tabulate_trees)
+    common.run(parser.parse_args(argv), measure, tabulate_leads, tabulate_maps, tabulate_trees)
 
 
 if __name__ == "__main__":

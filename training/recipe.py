@@ -11,12 +11,12 @@ from typing import Any
 import hxzoo  # before keras, to choose the backend
 
 # isort: split
+import heads
 import keras
 from data_sets import IMAGENETTE, DataSet
 
 from hxzoo.models import editing
 from hxzoo.models.checkpoints import fit_resumably
-from hxzoo.presets.saving import update_record
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,10 @@ class Recipe:
             f"{self.epochs} epochs from random weights, in batches of {self.batch_size}, with "
             f"{optimizer} and {self.augment} augmentation, on crops of {crops}"
         )
+
+    @property
+    def explains_imagenette(self) -> bool:
+        return self.arguments.get("b", 2) is not None and self.data is IMAGENETTE
 
 
 class _Feeder(keras.utils.PyDataset):
@@ -99,8 +103,38 @@ def train(name: str, recipe: Recipe, args: argparse.Namespace) -> None:
         (dataset, held_out), split = dataset.hold_out(0.2), f"a fifth of {source.title}"
     else:
         held_out, split = source.load(args.data, source.split), f"{source.title} {source.split}"
-    feeder = _Feeder(dataset, recipe, args.processes)  # forks, so before the backend starts
+    if args.trained:
+        model = hxzoo.from_preset(args.trained / name)
+        model.origin = None  # it is this preset, and did not start from another
+    else:
+        model = _fit(name, recipe, dataset, split, args)
+    stages = recipe.summary()
+    if recipe.explains_imagenette and recipe.learning_rate:  # the paper's recipe stays the paper's
+        heads.refit(model, *heads.feature_maps(model, dataset))
+        stages += f"; then {heads.SUMMARY}"
 
+    preset = args.out / name
+    model.save_to_preset(
+        preset,
+        half=True,
+        description=recipe.description,
+        data=source.credit,
+        recipe=f"{stages}: `python training/{args.script} {name}`.",
+        license=source.license,
+        terms=source.terms,
+        limits=source.limits,
+    )
+    more = {}
+    if recipe.explains_imagenette:
+        saved = hxzoo.from_preset(preset)
+        more["colour_fidelity"] = hxzoo.metrics.mean_colour_fidelity(saved, held_out)
+    record = hxzoo.presets.measure(preset, held_out, split, **more)
+    print(f"{name}: {record.accuracy:.2%} on {split}, {record.params} parameters, {record.metrics}")
+
+
+def _fit(name: str, recipe: Recipe, dataset: Any, split: str, args: argparse.Namespace) -> Any:
+    source = recipe.data
+    feeder = _Feeder(dataset, recipe, args.processes)  # forks, so before the backend starts
     keras.utils.set_random_seed(0)
     names = [source.names.get(name, name) for name in dataset.class_names]
     build = getattr(hxzoo.models, recipe.builder)
@@ -124,26 +158,7 @@ def train(name: str, recipe: Recipe, args: argparse.Namespace) -> None:
         shuffle=False,
         verbose=2,
     )
-
-    preset = args.out / name
-    editing.rebuilt(model, image_size=recipe.image_size).save_to_preset(
-        preset,
-        half=True,
-        description=recipe.description,
-        data=source.credit,
-        recipe=f"{recipe.summary()}: `python training/{args.script} {name}`.",
-        license=source.license,
-        terms=source.terms,
-        limits=source.limits,
-    )
-    record = hxzoo.presets.measure(preset, held_out, split)
-    print(f"{name}: {record.accuracy:.2%} on {split}, {record.params} parameters", flush=True)
-    if recipe.arguments.get("b", 2) is not None and source is IMAGENETTE:
-        fidelity = hxzoo.metrics.mean_colour_fidelity(hxzoo.from_preset(preset), held_out)
-        update_record(
-            preset, replace(record, metrics=record.metrics | {"colour_fidelity": fidelity})
-        )
-        print(f"{name}: colour fidelity {fidelity:.3f}")
+    return editing.rebuilt(model, "float32", recipe.image_size)
 
 
 def main(
@@ -158,6 +173,11 @@ def main(
     parser.add_argument("--out", type=Path, default=out, help="for presets")
     parser.add_argument("--epochs", type=int, help="in place of the recipe's")
     parser.add_argument("--tune", action="store_true", help="score on a fifth of the training set")
+    parser.add_argument(
+        "--trained",
+        type=Path,
+        help="skip the epochs: take their result from the preset TRAINED/NAME",
+    )
     parser.add_argument("--processes", type=int, default=0, help="loaders, to feed a GPU")
     args = parser.parse_args(namespace=argparse.Namespace(script=parser.prog))
     if unknown := set(args.names) - set(recipes):

@@ -13,7 +13,7 @@ import keras
 import mnist_teacher
 import numpy as np
 from data_sets import CHEST_XRAY, IMAGENETTE, DataSet
-from mnist_teacher import MNIST, credits, load_mnist
+from mnist_teacher import MNIST, NOISY_MNIST, credits, load_mnist, speckled
 
 from hxzoo.metrics import check_tree
 from hxzoo.presets.saving import update_record
@@ -37,6 +37,7 @@ class TreeRecipe:
 
 RECIPES = {
     "tree_cnn7_real_mnist": TreeRecipe(mnist_teacher.NAME, MNIST, epochs=4),
+    "tree_cnn7_real_noisymnist": TreeRecipe(mnist_teacher.STEADY, NOISY_MNIST, epochs=4),
     "tree_resnet_tiny_n3_chest_xray": TreeRecipe(
         "phbcos_resnet_tiny_n3_chest_xray", CHEST_XRAY, {"codebook_sizes": (32, 8, 2)}
     ),
@@ -48,7 +49,7 @@ RECIPES = {
 
 def load(source: DataSet, teacher: Any, args: argparse.Namespace) -> tuple[Any, Any, np.ndarray]:
     """The training images, the held-out ones, and the labels of those."""
-    if source is MNIST:
+    if source.folder == MNIST.folder:
         return load_mnist(args.data, "train")[0], *load_mnist(args.data, "test")
     folder = args.data / source.folder
     held_out = teacher.align(hxzoo.data.load(folder, source.split))
@@ -63,6 +64,9 @@ def train(name: str, recipe: TreeRecipe, args: argparse.Namespace) -> None:
         images = images.hold_out(recipe.share)[1]
     started = time.process_time()
     tree = SurrogateTree(teacher, **recipe.arguments, name=name)
+    if recipe.data is NOISY_MNIST:  # the teacher sees the noise, and the symbols paint without it
+        noisy = tree.read(speckled(images))
+        images = noisy._replace(thumbnails=tree.read(images[: len(noisy.logits)]).thumbnails)
     tree.fit(images, epochs=recipe.epochs, verbose=2)
     seconds = time.process_time() - started
 
@@ -86,12 +90,7 @@ def train(name: str, recipe: TreeRecipe, args: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    parser = mnist_teacher.parser(__doc__)
-    parser.add_argument("names", nargs="*", help=f"of {', '.join(RECIPES)}")
-    args = parser.parse_args()
-    if unknown := set(args.names) - set(RECIPES):
-        parser.error(f"no recipe for {', '.join(unknown)}")
-    for name in args.names or RECIPES:
+    for name in (args := mnist_teacher.parse(__doc__, RECIPES)).names:
         train(name, RECIPES[name], args)
 
 

@@ -3,6 +3,7 @@
 import re
 
 import numpy as np
+import proof_common
 import pytest
 import table1
 import write_docs
@@ -69,6 +70,15 @@ def test_a_sample_of_its_split_agrees_with_its_accuracy(shipped, request):
     right = (model.predict(inputs, verbose=0).argmax(axis=1) == labels[sample]).sum()
     least, most = stats.hypergeom(total, claimed, size).interval(1 - FALSE_ALARM)
     assert least <= right <= most
+
+
+@pytest.mark.parametrize("name", proof_common.BCOS)
+def test_its_explanations_point_at_the_right_cell(name, data_root):
+    """On a few grids, so the bound is under the 0.95 that 500 must reach."""
+    model = hxzoo.from_preset(name)
+    dataset = hxzoo.data.load(data_root / "imagenette", "val").take(slice(None, None, 100))
+    grids = 4 if "tiny" in name else 2
+    assert hxzoo.metrics.pointing_game(model, dataset, grids=grids).mean() > 0.93
 
 
 @pytest.mark.parametrize("name", PAPER_MILLIONS)

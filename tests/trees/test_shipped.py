@@ -27,6 +27,18 @@ def test_the_mnist_tree_agrees_with_its_teacher(data_root):
 
 
 @pytest.mark.only_on("torch")
+@pytest.mark.parametrize("kind", hxzoo.metrics.noise.NOISES)
+def test_over_a_steady_teacher_the_tree_is_twice_as_steady_as_its_closest_rivals(data_root, kind):
+    mnist = np.load(data_root / "mnist.npz")
+    images = mnist["x_test"][np.unique(mnist["y_test"], return_index=True)[1], ..., None]
+    tree = hxzoo.from_preset("tree_cnn7_real_noisymnist")
+    ours = hxzoo.metrics.tree_robustness(tree, images, kind, 30).pictures.ratio
+    for method in ("grad_cam", "crp"):
+        theirs = hxzoo.metrics.map_robustness(tree.teacher.layers[-1], images, kind, method, 30)
+        assert ours <= theirs.ratio / 2
+
+
+@pytest.mark.only_on("torch")
 def test_the_xray_tree_has_exact_pixel_maps():
     tree = hxzoo.from_preset("tree_resnet_tiny_n3_chest_xray")
     image = np.random.default_rng(0).uniform(0, 255, (1, 40, 40, 1))
