@@ -30,7 +30,7 @@ NOISY_MNIST = replace(
     "70% of their pixels in random greys.",
     limits=["It knows only centred white digits on black."],
 )
-RECIPES = {NAME: (MNIST, 3), STEADY: (NOISY_MNIST, 2)}  # the data, and the epochs
+RECIPES = {NAME: (MNIST, 3), STEADY: (NOISY_MNIST, 8)}  # the data, and the epochs
 WIDTHS = (16, 16, 32, 32, 32, 64, 64)
 POOL_AFTER = (1, 3, 5)
 

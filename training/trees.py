@@ -37,7 +37,9 @@ class TreeRecipe:
 
 RECIPES = {
     "tree_cnn7_real_mnist": TreeRecipe(mnist_teacher.NAME, MNIST, epochs=4),
-    "tree_cnn7_real_noisymnist": TreeRecipe(mnist_teacher.STEADY, NOISY_MNIST, epochs=4),
+    "tree_cnn7_real_noisymnist": TreeRecipe(
+        mnist_teacher.STEADY, NOISY_MNIST, {"codebook_sizes": (64, 16, 4)}, epochs=4
+    ),
     "tree_resnet_tiny_n3_chest_xray": TreeRecipe(
         "phbcos_resnet_tiny_n3_chest_xray", CHEST_XRAY, {"codebook_sizes": (32, 8, 2)}
     ),

@@ -137,6 +137,8 @@ class Classifier(keras.Model):
         """
         if self.origin is None:
             return Muon(0.04, rates={"algebra|gamma": 0.3})
+        if any(getattr(layer, "n", 1) > 1 for layer in self.layers):  # fewer weights move further
+            return Muon(0.008, rates={"stem": 0.015, "algebra|gamma": 0.1})
         return Muon(0.004, rates={"stem": 0.03, "gamma": 0.2, "head": 2})
 
     def compile_from_config(self, config: dict[str, Any]) -> None:

@@ -85,7 +85,8 @@ def test_a_recipe_runs_to_a_measured_preset(root, tmp_path, name, split, classes
     arguments = {**full.arguments, "growth": 6, "blocks": (1,)}
     small = replace(full, arguments=arguments, epochs=1, crops={0: 16}, image_size=16)
     folders = {"data": root, "runs": tmp_path / "runs", "out": tmp_path}
-    recipe.train(name, small, argparse.Namespace(**folders, tune=False, processes=0, script="x.py"))
+    options = {"tune": False, "processes": 0, "trained": None, "script": "x.py"}
+    recipe.train(name, small, argparse.Namespace(**folders, **options))
     record = hxzoo.presets.Record.read(tmp_path / name)
     assert (record.split, record.class_names, record.terms) == (split, classes, full.data.terms)
     assert record.accuracy is not None
