@@ -28,7 +28,9 @@ def odd_geometry():
     x = layers.PHConv2D(6, 2, n=2, use_bias=False, activation="relu")(x)
     x = layers.UncenteredPositionNorm()(layers.PHBcosConv2D(6, 1, b=1, scale=2)(x))
     x = stock.Reshape((1, 1, -1))(x)
-    return hxzoo.models.Classifier(keras.Model(images, x), 4)
+    model = hxzoo.models.Classifier(keras.Model(images, x), 4, use_gain=True)
+    model.get_layer("head_logits").gain.assign(3)
+    return model
 
 
 NETWORKS = {

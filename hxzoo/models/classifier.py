@@ -104,13 +104,19 @@ class Classifier(keras.Model):
     def _head_digest(self) -> int:
         return zlib.crc32(self.get_layer("head_conv").components.numpy().tobytes())
 
-    def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, inputs: Any, training: Any = None, **kwargs: Any) -> Any:
         unchecked = mode.current().gradient == "true"  # `predict` and `explain` have looked
         if unchecked and (isinstance(inputs, np.ndarray) or hooks.is_concrete(inputs)):
             check_range(hooks.to_numpy(inputs))
-        if not self.adapt_norms:
-            args, kwargs = (), kwargs | {"training": False}
-        return super().__call__(inputs, *args, **kwargs)
+        return super().__call__(inputs, **kwargs | self._mode(training))
+
+    def stateless_call(self, *args: Any, training: Any = None, **kwargs: Any) -> Any:
+        return super().stateless_call(*args, **kwargs | self._mode(training))
+
+    def _mode(self, training: Any) -> dict[str, Any]:
+        """The `training` argument of a call. Without one, it is that of any enclosing model."""
+        training = training if self.adapt_norms else False
+        return {} if training is None else {"training": training}
 
     def start_from(self, origin: Any) -> None:
         """Note that the weights are the trained ones of this record, and compile to fine-tune.
@@ -197,7 +203,7 @@ class Classifier(keras.Model):
             batches, weights = head_start.sample(data.load((x, y)).take(known), self.image_size)
         else:
             x, first = streams.peek(x, head_start.IMAGES)
-            batches, weights = iter(first), 1
+            batches, weights = iter(first), np.ones(1)
         head_start.start(self, batches, weights, options["class_weight"])
         return x
 

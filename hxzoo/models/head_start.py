@@ -52,7 +52,8 @@ def start(
     """Set the head of a classifier from batches of (images, labels), with a weight an example."""
     adapt = model.adapt_norms  # as in the steps that follow
     run = Frozen.of(model).compile(("maps", adapt), lambda x: model.backbone(x, training=adapt))
-    means, maps, targets = [], [], []
+    maps: list[np.ndarray] = []
+    means, targets = [], []
     for images, labels in batches:
         with distribution.alone():
             found = to_numpy(run(images))

@@ -35,14 +35,14 @@ def train_classifier(folder):
     found = {name: np.array(values) for name, values in model.history.history.items()}
     found["logits"] = model.predict(IMAGES[:5], verbose=0)
     model.fit(IMAGES[:16].astype("f4"), LABELS[:16], 8, shuffle=False, class_weight={}, verbose=0)
-    if distribution.shards() > 1 and distribution.is_chief():
-        with distribution.alone():
-            model.save_to_preset(folder / "preset")
-    found |= {weight.path: weight.numpy() for weight in model.weights}
     tuned = model.with_new_head(3)
     tuned.start_from(hxzoo.presets.Record("trained"))
     tuned.fit(dataset, batch_size=8, verbose=0)
-    return found | {"tuned": tuned.predict(IMAGES[:5], verbose=0)}
+    found["tuned"] = tuned.predict(IMAGES[:5], verbose=0)
+    if distribution.shards() > 1 and distribution.is_chief():
+        with distribution.alone():
+            model.save_to_preset(folder / "preset")
+    return found | {weight.path: weight.numpy() for weight in model.weights}
 
 
 def train_tree():

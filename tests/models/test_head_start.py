@@ -45,6 +45,19 @@ def test_its_kernel_solves_the_ridge_regression(model):
 
 
 @only_once
+def test_the_gain_makes_up_for_faint_features_also_in_the_torch_twin():
+    model = hxzoo.from_preset(PRESET, num_classes=3)
+    for name in ("block1_norm2", "block1_shortcut_norm"):
+        model.get_layer(name).gamma.assign(model.get_layer(name).gamma / 100)
+    model.compile(keras.optimizers.SGD(0.0))
+    model.fit(IMAGES, LABELS, verbose=0)
+    assert model.get_layer("head_logits").factor > 10
+    np.testing.assert_array_equal(model.predict(IMAGES) > 0, np.eye(3)[LABELS])
+    twin = hxzoo.metrics.methods.twin_of(model, IMAGES)
+    np.testing.assert_allclose(twin(twin.encode(IMAGES)), model.predict(IMAGES), atol=1e-3)
+
+
+@only_once
 def test_a_stream_starts_it_alike_and_loses_no_batch(model):
     batches = ((IMAGES[i : i + 8], LABELS[i : i + 8]) for i in range(0, 48, 8))
     streamed = started(batches, shuffle=False)

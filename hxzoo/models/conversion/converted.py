@@ -148,10 +148,10 @@ class Converted(Classifier):
         self.recover(images, batch_size=kwargs.get("batch_size"), verbose=verbose)
         return self.fit(x, y, **kwargs)
 
-    def __call__(self, inputs: Any, training: bool | None = None, **kwargs: Any) -> Any:
+    def _mode(self, training: Any) -> dict[str, Any]:
         if training:
             self.check_recovered("trained in a loop of your own")
-        return super().__call__(inputs, **kwargs)
+        return super()._mode(training)
 
     def call(self, inputs: Tensor, training: bool | None = None, mask: Any = None) -> Tensor:
         outputs = self._pending[0].student(inputs, training=False)
