@@ -3,6 +3,7 @@
 Those that take gradients map a `Twin`, images (B, H, W, C) and one class an image to (B, H, W).
 """
 
+import functools
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -101,9 +102,14 @@ def crp(
         {"y": [number], "features": channels}
         for number, channels in zip(classes, order[:, :concepts].tolist(), strict=True)
     ]
-    # A relevance of 1 at the logit, since a negative logit would turn the map over.
-    options = {"composite": rules, "init_rel": torch.ones_like, "exclude_parallel": False}
+    seed = functools.partial(_relevance, twin)
+    options = {"composite": rules, "init_rel": seed, "exclude_parallel": False}
     return CondAttribution(twin, steps.DEVICE)(_start(twin, images), conditions, **options).heatmap
+
+
+def _relevance(twin: Twin, logits: Tensor) -> Tensor:
+    """±1. The rules divide by the summed evidence, so any other sign would turn the map over."""
+    return (logits.detach() - twin.bias).sign()
 
 
 def _channel_relevance(twin: Twin, images: np.ndarray, classes: list[int]) -> Tensor:
@@ -116,7 +122,8 @@ def _channel_relevance(twin: Twin, images: np.ndarray, classes: list[int]) -> Te
 
     with twin.features.register_forward_hook(cut):
         logits = twin(twin.encode(images))
-    return torch.autograd.grad(logits[range(len(classes)), classes].sum(), maps)[0].sum((2, 3))
+    chosen = logits[range(len(classes)), classes]
+    return torch.autograd.grad(chosen, maps, _relevance(twin, chosen))[0].sum((2, 3))
 
 
 def fit_regions(

@@ -233,6 +233,7 @@ class Twin(nn.Module):
 
     Attributes:
         features: a module that passes on the last feature map before the head's weights.
+        bias: the constant of a closing `LogitLayer`, or 0.
     """
 
     def __init__(self, model: keras.Model) -> None:
@@ -253,6 +254,7 @@ class Twin(nn.Module):
         before_head = range(kernels[0], kernels[-1]) if kernels else ()
         maps = [place for place in before_head if len(layers[place].output.shape) == 4]
         self.features, self.features_at = _alias(), maps[-1] if maps else None
+        self.bias = layers[-1].bias if type(layers[-1]).__name__ == "LogitLayer" else 0
         self.requires_grad_(False).eval()
 
     def encode(self, images: np.ndarray) -> Tensor:

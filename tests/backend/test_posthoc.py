@@ -104,9 +104,9 @@ def test_crp_through_every_concept_under_the_epsilon_rule_is_the_bcos_map(models
 
     epsilon = [((types.Convolution, types.AvgPool), rules.Epsilon(1e-12))]
     options = {"concepts": 99, "composite": composites.LayerMapComposite(epsilon)}
-    ours = models[name].explain(IMAGES, 0)
-    expected = ours.contributions / (ours.logits - ours.bias)[..., None, None]
-    maps = attribute(models[name], IMAGES, 0, "crp", **options)
+    ours = models[name].explain(IMAGES, "all")  # with evidence for some, and against others
+    expected = ours.contributions / abs(ours.logits - ours.bias)[..., None, None]
+    maps = attribute(models[name], IMAGES, "all", "crp", **options)
     np.testing.assert_allclose(maps, expected, atol=0.02 * np.abs(expected).max())
 
 

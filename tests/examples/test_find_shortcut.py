@@ -23,6 +23,7 @@ def test_the_mark_draws_five_times_its_share_of_the_contributions(tmp_path):
 
     figures = runpy.run_path(str(EXAMPLE))["audit"](tmp_path / "crops", tmp_path, 64, epochs=2)
 
+    print(figures)
     area, drawn, _, _, fooled, otherwise = figures.values()
     assert drawn >= 5 * area > 0
     assert fooled > otherwise + 0.5
