@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 import hxzoo
 from hxzoo.cli.common import DEFAULT_PRESET
 from hxzoo.metrics.probing import evenly
@@ -76,6 +78,14 @@ def having(rows: list[Row], **fields: Any) -> list[Row]:
 def distinct(rows: list[Row], *names: str) -> list[Any]:
     """The combinations of these fields, in the order in which they first come."""
     return list(dict.fromkeys(tuple(row[name] for name in names) for row in rows))
+
+
+def with_error(values: Sequence[float], style: str) -> str:
+    """The mean, and its standard error if there are several values."""
+    mean = format(np.mean(values), style)
+    if len(values) < 2:
+        return mean
+    return f"{mean} ± {np.std(values, ddof=1) / len(values) ** 0.5:{style.lstrip('+')}}"
 
 
 def validation(model: Any, args: argparse.Namespace) -> Any:

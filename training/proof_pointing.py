@@ -54,7 +54,7 @@ def tabulate(rows: list[Row]) -> list[list[str]]:
         ours = scores.pop("bcos")
         leads = [[a - b for a, b in zip(ours, s, strict=False)] for s in scores.values()]
         least = min(filter(None, leads), key=np.mean, default=None)
-        lead = f"{np.mean(least):+.3f}" if least else ""
+        lead = common.with_error(least, "+.3f") if least else ""
         table.append([f"{side}×{side}", f"`{preset}`", *cells, lead])
     return table
 

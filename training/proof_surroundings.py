@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 import proof_common as common
-from proof_common import Row, having
+from proof_common import Row, having, with_error
 
 import hxzoo
 from hxzoo import metrics
@@ -47,16 +47,12 @@ def measure(args: argparse.Namespace, rows: list[Row]) -> Iterator[Row]:
 
 def tabulate(rows: list[Row]) -> list[list[str]]:
     """Means with their standard errors, over images or over units."""
-
-    def mean(values: Sequence[float], style: str) -> str:
-        return f"{np.mean(values):{style}} ± {np.std(values) / len(values) ** 0.5:{style[-3:]}}"
-
     outside = f"Outside the object ({rows[0]['area']:.2f} of the area)"
     table = [["Preset", outside, "Less the real model's", *(f"Spread, `{x}`" for x in LAYERS)]]
     for row in rows:
-        more = mean(np.subtract(row["outside"], rows[0]["outside"]), "+.3f")
-        cells = [mean(row["outside"], ".3f"), "" if row is rows[0] else more]
-        table.append([f"`{row['preset']}`", *cells, *(mean(row[x], ".2f") for x in LAYERS)])
+        more = with_error(np.subtract(row["outside"], rows[0]["outside"]), "+.3f")
+        cells = [with_error(row["outside"], ".3f"), "" if row is rows[0] else more]
+        table.append([f"`{row['preset']}`", *cells, *(with_error(row[x], ".2f") for x in LAYERS)])
     return table
 
 
