@@ -75,8 +75,8 @@ def random_weights_check(
     """The rank correlation (B,) of each map with the one that random weights give.
 
     This is the check of Adebayo et al. (2018). A method that explains the model scores near 0,
-    and an edge detector scores 1. A map that is constant has no ranks, and gives NaN. The entries
-    of the model's kernels are shuffled for a while, and then put back.
+    and an edge detector scores 1. A blank map has no ranks: it scores 1 if the other is blank too,
+    and otherwise 0. The entries of the model's kernels are shuffled for a while, and then put back.
 
     Args:
         layers: "all", or "head" for the last layer with a kernel.
@@ -91,8 +91,9 @@ def random_weights_check(
         random = attribute(model, images, classes, method, **options)
     a, b = (stats.rankdata(maps.reshape(len(maps), -1), axis=1) for maps in (trained, random))
     a, b = a - a.mean(), b - b.mean()  # all rows of ranks have one mean
-    with np.errstate(invalid="ignore"):
-        return (a * b).sum(axis=1) / np.sqrt((a * a).sum(axis=1) * (b * b).sum(axis=1))
+    sizes = np.linalg.norm(a, axis=1) * np.linalg.norm(b, axis=1)
+    unchanged = (a == b).all(axis=1).astype(float)
+    return np.divide((a * b).sum(axis=1), sizes, out=unchanged, where=sizes > 0)
 
 
 def _one_class(model: keras.Model, images: np.ndarray, targets: Any) -> np.ndarray:

@@ -2,6 +2,7 @@ import keras
 import numpy as np
 import pytest
 from detector import detector, on_grey, swatches
+from scipy import stats
 
 from hxzoo import metrics
 
@@ -44,6 +45,17 @@ def test_random_weights_change_our_maps_and_not_an_edge_detectors(small_model):
         return np.abs(np.gradient(images.mean(-1), axis=1))[:, None]
 
     np.testing.assert_allclose(metrics.random_weights_check(model, IMAGES, 0, edges, "head"), 1)
+
+
+@only_once
+def test_blank_maps_have_a_score_under_random_weights(small_model):
+    rng = np.random.default_rng(0)
+    maps = rng.random((2, 4, 1, *IMAGES.shape[1:3]))
+    maps[0, [1, 3]] = maps[1, [2, 3]] = 0
+    turns = iter(maps)
+    scores = metrics.random_weights_check(small_model(), IMAGES[[0] * 4], 0, lambda *_: next(turns))
+    expected = stats.spearmanr(maps[0, 0].ravel(), maps[1, 0].ravel()).statistic
+    np.testing.assert_allclose(scores, [expected, 0, 0, 1])
 
 
 @only_once
