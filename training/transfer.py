@@ -3,6 +3,8 @@
 import argparse
 import time
 
+import numpy as np
+
 import hxzoo
 from hxzoo.cli.common import held_out_split
 
@@ -18,6 +20,8 @@ def main() -> None:
         metavar="RATE[:HEAD]",
         help="try these Muon rates, each with a factor for the head, on a fifth of the train split",
     )
+    parser.add_argument("--per-class", type=int, help="train on only this many images a class")
+    parser.add_argument("--frozen", action="store_true", help="train only the head")
     parser.add_argument("--epochs", type=int, default=5)
     parser.add_argument("--image-size", type=int, default=160)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
@@ -41,6 +45,9 @@ def transfer(args: argparse.Namespace, folder: str, seed: int, rate: str | None)
         model = hxzoo.convert(args.model, b=None, **options)
     else:
         model = hxzoo.from_preset(args.model, **options)
+    if args.frozen:
+        model.backbone.trainable = False
+        model.compile()
     if rate is None:
         split = held_out_split(folder, None)
         held_out = hxzoo.data.load(folder, split)
@@ -50,6 +57,10 @@ def transfer(args: argparse.Namespace, folder: str, seed: int, rate: str | None)
         peak, _, head = rate.partition(":")
         rates = {"head": float(head)} if head else model.optimizer.rates
         model.compile(hxzoo.optimizers.Muon(float(peak), rates=rates))
+    if args.per_class:
+        order = np.random.default_rng(seed).permutation(train.num_examples)
+        classes = [order[train.labels[order] == number] for number in range(train.num_classes)]
+        train = train.take(np.concatenate([rows[: args.per_class] for rows in classes]))
     model.fit(train, epochs=args.epochs, verbose=0)
     seconds = time.perf_counter() - start
     scores = ", ".join(f"{k} {v:.4f}" for k, v in hxzoo.metrics.score(model, held_out).items())
