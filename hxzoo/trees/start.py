@@ -188,7 +188,8 @@ def _evidence(x: np.ndarray, targets: np.ndarray) -> np.ndarray:
         residuals = targets - axes @ (kept[:, None] * along)
         return float(np.mean((residuals / (1 - axes**2 @ kept)[:, None]) ** 2))
 
-    ridge = min((strengths.mean() + epsilon.DIVISOR) * np.logspace(-5, 1, 13), key=leave_one_out)
+    typical = strengths.mean() if len(strengths) else 0  # blank features have no axes
+    ridge = min((typical + epsilon.DIVISOR) * np.logspace(-5, 1, 13), key=leave_one_out)
     weights = design.T @ (axes @ (along / (strengths + ridge)[:, None]))
     weights = weights.reshape(*x.shape[1:], -1)
     return x.shape[1] * (weights + 8 * weights.mean(axis=0))

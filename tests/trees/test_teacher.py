@@ -141,11 +141,13 @@ def test_bad_images(images, message):
         SurrogateTree(classifier()).fit(images)
 
 
-def test_an_endless_stream_is_cut_and_a_teacher_of_one_answer_is_reported():
+@pytest.mark.parametrize("grey", [0.0, 1.0])
+def test_an_endless_stream_is_cut_and_a_teacher_of_one_answer_is_reported(grey):
     tree = SurrogateTree(classifier(2), (4, 2), decoder=False)
-    with pytest.warns(UserWarning, match="one class"):
-        tree.fit(itertools.repeat(np.ones((2, 8, 8))), epochs=0, steps_per_epoch=3, verbose=0)
+    with pytest.warns(UserWarning, match="one class") as caught:
+        tree.fit(itertools.repeat(np.full((2, 8, 8), grey)), epochs=0, steps_per_epoch=3, verbose=0)
     assert tree.knowledge.class_counts.sum(axis=1).tolist() == [6 * 16, 0]
+    assert RuntimeWarning not in [warning.category for warning in caught]
 
 
 def test_an_unfitted_tree_explains_nothing():
