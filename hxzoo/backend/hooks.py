@@ -20,7 +20,7 @@ elif NAME == "tensorflow":
 elif NAME == "torch":
     import torch
 
-    from hxzoo.backend import fusion
+    from hxzoo.backend import fusion, winograd
     from hxzoo.backend.replay import Replay
 
 
@@ -62,11 +62,15 @@ def _full_precision() -> Iterator[None]:
 
 
 def pull_back(
-    function: Callable[[Tensor], Tensor], x: Tensor, seeds: Callable[[Tensor], Tensor]
+    function: Callable[[Tensor], Tensor],
+    x: Tensor,
+    seeds: Callable[[Tensor], Tensor],
+    large: bool = False,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Run `y = function(x)` once, and carry each of the T cotangents `seeds(y)` back to `x`.
 
-    Returns y, the cotangents (T, *y.shape), and their pullbacks (T, *x.shape).
+    Returns y, the cotangents (T, *y.shape), and their pullbacks (T, *x.shape). If `x` is
+    `large`, torch carries one at a time, which keeps to the cache.
     """
     if NAME == "jax":
         y, backward = jax.vjp(function, x)
@@ -84,12 +88,14 @@ def pull_back(
     cotangents = seeds(y.detach())
     if len(cotangents) == 1:
         return y.detach(), cotangents, torch.autograd.grad(y, x, cotangents[0])[0][None]
-    return y.detach(), cotangents, _pull_back_all(y, x, cotangents)
+    return y.detach(), cotangents, _pull_back_all(y, x, cotangents, large)
 
 
-def _pull_back_all(y: Tensor, x: Tensor, cotangents: Tensor) -> Tensor:
+def _pull_back_all(y: Tensor, x: Tensor, cotangents: Tensor, large: bool) -> Tensor:
     if torch.overrides.has_torch_function([y]):  # so that a recording takes it whole
-        return torch.overrides.handle_torch_function(_pull_back_all, [y], y, x, cotangents)
+        return torch.overrides.handle_torch_function(_pull_back_all, [y], y, x, cotangents, large)
+    if large:
+        return torch.stack([torch.autograd.grad(y, x, s, retain_graph=True)[0] for s in cotangents])
     return torch.vmap(lambda seed: torch.autograd.grad(y, x, seed)[0])(cotangents)
 
 
@@ -113,6 +119,11 @@ def with_derivative(
         return value, derivative and (lambda upstream: derivative(upstream, *inputs, *constants))
 
     return keras.ops.custom_gradient(both) if derivative else lambda *inputs: both(*inputs)[0]
+
+
+def quick_3x3(x: Tensor, kernel: Tensor) -> Tensor | None:
+    """The "same" convolution with a 3×3 kernel, if there is a quicker way than the backend's."""
+    return winograd.convolve(x, kernel) if NAME == "torch" and winograd.pays(x, kernel) else None
 
 
 def watch(variables: Sequence[keras.Variable]) -> Callable[[], bool]:

@@ -149,7 +149,8 @@ class _Explainer:
                 y = self.part(inputs if self.encoding else x, training=False)
             return ops.cast(ops.reshape(y, (y.shape[0], -1, y.shape[-1])), x.dtype)
 
-        y, seeds, weights = hooks.pull_back(forward, x, _seeds_of(units, places))
+        large = pass_size(x.shape[1:-1]) <= 2
+        y, seeds, weights = hooks.pull_back(forward, x, _seeds_of(units, places), large)
         seeds, weights = ops.swapaxes(seeds, 0, 1), ops.swapaxes(weights, 0, 1)
         contributions = weights * x[:, None]
         return [

@@ -66,7 +66,8 @@ class _Quantized(keras.Layer):
         return _quantize(self.kernel_quantizer, ops.cast(self.kernel, self.compute_dtype))
 
     def _affine(self, inputs: Tensor, window: Window) -> Tensor:
-        outputs = convolve(_quantize(self.input_quantizer, inputs), self.quantized_kernel, window)
+        inputs = _quantize(self.input_quantizer, inputs)
+        outputs = convolve(inputs, self.quantized_kernel, window, direct=True)
         return ops.add(outputs, self.bias) if self.use_bias else outputs
 
     def get_config(self) -> dict[str, Any]:

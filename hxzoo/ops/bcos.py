@@ -52,6 +52,10 @@ def bcos(
     inverse_norm = _inverse_norms(x, window, gradient)
     if b == 2:  # the scale then costs no pass, and one compiled function serves all layers
         inverse_norm, scale = inverse_norm * scale, 1
+    if gradient == "linear" and keras.backend.standardize_dtype(y.dtype) != "bfloat16":
+        # Worked out once for all classes. In bfloat16, two fused steps are quicker still.
+        held = _held(ops.stop_gradient(y), inverse_norm, b, max_out, scale)
+        return ops.reshape(_total(y * held, max_out), shape)
     derivative = {"true": _true_derivative, "linear": _held_derivative, "none": None}[gradient]
     tail = hooks.with_derivative(_tail, derivative, b, max_out, scale)
     return ops.reshape(tail(y, inverse_norm), shape)
@@ -116,10 +120,18 @@ def _true_derivative(
 def _held_derivative(
     upstream: Tensor, y: Tensor, inverse_norm: Tensor, b: float, max_out: int, scale: float
 ) -> tuple[Tensor, Tensor]:
-    """The tail is y times constants. They come first, as many upstreams may share them."""
-    constants = _route(_factor(_best(y, max_out), inverse_norm, b, scale), y, max_out)
+    constants = _held(y, inverse_norm, b, max_out, scale)
     to_y = upstream[:, None] * ops.reshape(constants, (-1, max_out, upstream.shape[1]))
     return ops.reshape(to_y, (-1, y.shape[1])), ops.zeros_like(inverse_norm)
+
+
+def _held(y: Tensor, inverse_norm: Tensor, b: float, max_out: int, scale: float) -> Tensor:
+    """The constants (P, max_out · F) that make the tail a linear map of y."""
+    return _route(_factor(_best(y, max_out), inverse_norm, b, scale), y, max_out)
+
+
+def _total(y: Tensor, max_out: int) -> Tensor:
+    return ops.sum(ops.reshape(y, (-1, max_out, y.shape[1] // max_out)), 1) if max_out > 1 else y
 
 
 def _factor(y: Tensor, inverse_norm: Tensor, b: float, scale: float) -> Tensor:

@@ -45,8 +45,16 @@ class Window:
         )
 
 
-def convolve(x: Tensor, kernel: Tensor, window: Window) -> Tensor:
-    """Slide `kernel` (*window.size, C / groups, F) over `x` (B, *spatial, C)."""
+_PLAIN_3X3 = [Window((3, 3), (1, 1), (1, 1), padding) for padding in ("same", (1, 1))]
+
+
+def convolve(x: Tensor, kernel: Tensor, window: Window, direct: bool = False) -> Tensor:
+    """Slide `kernel` (*window.size, C / groups, F) over `x` (B, *spatial, C).
+
+    Only a `direct` convolution is sure to give whole numbers for whole numbers.
+    """
+    if not direct and window in _PLAIN_3X3 and (y := hooks.quick_3x3(x, kernel)) is not None:
+        return y
     if any(map(any, window.margins)):
         x = ops.pad(x, [(0, 0), *window.margins, (0, 0)])
     if math.prod(window.size) == 1 and window.groups == 1:
