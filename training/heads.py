@@ -7,7 +7,7 @@ with a penalty wherever a place does not speak against an absent class, and anot
 its former answers.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import hxzoo  # before keras, to choose the backend
 
@@ -21,10 +21,17 @@ from hxzoo.metrics.probing import scores
 from hxzoo.models.editing import rebuilt, resolve_dtype
 
 IMAGES, STEPS, BATCH, RATE = 800, 600, 48, 3e-3
-OFF_TARGET, MARGIN, PENALTY, LOYALTY = 0.001, 1.0, 0.2, 1.5
+OFF_TARGET, LOYALTY = 0.001, 1.5
 SUMMARY = f"a refit of the head on {2 * IMAGES:,} training images"
 
 _HARD = Augment(min_area=0.1, transforms=1, jitter=0.2)  # so that some answers are in doubt
+
+
+class Penalty(NamedTuple):
+    """A place pays `weight` for each logit by which an absent class lies above −`margin`."""
+
+    margin: float = 1
+    weight: float = 0.2
 
 
 def feature_maps(model: Any, dataset: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -45,7 +52,7 @@ def feature_maps(model: Any, dataset: Any) -> tuple[np.ndarray, np.ndarray]:
     return features, np.concatenate([plain.labels, rest.labels])
 
 
-def refit(model: Any, features: np.ndarray, labels: np.ndarray) -> None:
+def refit(model: Any, features: np.ndarray, labels: np.ndarray, penalty: Penalty) -> None:
     """Train the head of `model`, in place, on the results of `feature_maps`."""
     conv, last = model.get_layer("head_conv"), model.get_layer("head_logits")
     kernel = conv.components.numpy()
@@ -58,9 +65,9 @@ def refit(model: Any, features: np.ndarray, labels: np.ndarray) -> None:
     def loss(targets: Any, evidence: Any) -> Any:
         rows, before = targets[:, 0], targets[:, 1]
         logits = last(ops.mean(evidence, (1, 2)))
-        stray = ops.relu(evidence * factor + MARGIN) * (1 - rows[:, None, None])
+        stray = ops.relu(evidence * factor + penalty.margin) * (1 - rows[:, None, None])
         moved = ops.categorical_crossentropy(ops.softmax(before), logits, from_logits=True)
-        return crossentropy(rows, logits) + PENALTY * ops.mean(stray) + LOYALTY * moved
+        return crossentropy(rows, logits) + penalty.weight * ops.mean(stray) + LOYALTY * moved
 
     rate = keras.optimizers.schedules.CosineDecay(RATE, STEPS)
     head.compile(keras.optimizers.Adam(rate), loss, jit_compile=False)

@@ -28,6 +28,7 @@ class Recipe:
             Small crops are cheap, and a crop shows things larger than the whole picture does.
         image_size: the side at which the preset sees whole pictures.
         learning_rate: the peak rate of the default optimizer. None is the paper's Adam schedule.
+        penalty: that of the head's refit, for a B-cos network on Imagenette.
     """
 
     description: str
@@ -40,6 +41,7 @@ class Recipe:
     augment: str = "strong"
     batch_size: int = 128
     data: DataSet = IMAGENETTE
+    penalty: heads.Penalty = field(default_factory=heads.Penalty)
 
     def summary(self) -> str:
         crops = ", then ".join(
@@ -110,7 +112,7 @@ def train(name: str, recipe: Recipe, args: argparse.Namespace) -> None:
         model = _fit(name, recipe, dataset, split, args)
     stages = recipe.summary()
     if recipe.explains_imagenette and recipe.learning_rate:  # the paper's recipe stays the paper's
-        heads.refit(model, *heads.feature_maps(model, dataset))
+        heads.refit(model, *heads.feature_maps(model, dataset), recipe.penalty)
         stages += f"; then {heads.SUMMARY}"
 
     preset = args.out / name

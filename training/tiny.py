@@ -1,5 +1,6 @@
 """The tiny network in seven algebras, under one short recipe: a small Table I."""
 
+from heads import Penalty
 from recipe import Recipe, main
 
 ALGEBRAS = {
@@ -13,7 +14,12 @@ RECIPES = {}
 for algebra, (title, arguments) in ALGEBRAS.items():
     family = "bcos" if algebra == "real" else "phbcos"
     RECIPES[f"{family}_resnet_tiny_{algebra}_imagenette"] = Recipe(
-        f"The tiny B-cos ResNet, {title}.", "ResNet", arguments, epochs=60, learning_rate=0.06
+        f"The tiny B-cos ResNet, {title}.",
+        "ResNet",
+        arguments,
+        epochs=60,
+        learning_rate=0.06,
+        penalty=Penalty(margin=0.3, weight=1),
     )
     if algebra != "n6":
         RECIPES[f"plain_resnet_tiny_{algebra}_imagenette"] = Recipe(

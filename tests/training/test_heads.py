@@ -23,7 +23,7 @@ def test_a_refit_turns_places_against_absent_classes_and_keeps_the_answers(monke
         return np.mean((evidence + 1).clip(0) * (1 - np.eye(3)[labels, None, None]))
 
     before = stray()
-    heads.refit(model, features, labels)
+    heads.refit(model, features, labels, heads.Penalty())
     assert stray() < before
     np.testing.assert_array_equal(model.predict(IMAGES).argmax(axis=1), LABELS)
     np.testing.assert_equal(model.backbone.get_weights(), backbone)
