@@ -48,11 +48,14 @@ def _limit_tasks(flops: float) -> Tasks:
     return dict(zip(DTYPES, map(task, (torch.float32, torch.bfloat16)), strict=True))
 
 
-def run(backends: Sequence[str], batch: int = 8, repeats: int = 5) -> list[dict[str, Any]]:
+def run(backends: Sequence[str], batch: int, repeats: int, bfloat16: bool) -> list[dict[str, Any]]:
     """Images a second; the ratio to the peer at its best, or for float32 to its float32."""
-    names = [("bcos", dtype) for dtype in DTYPES]
+    dtypes = DTYPES[: 1 + bfloat16]
+    names = [("bcos", dtype) for dtype in dtypes]
     names += [(backend, "float32") for backend in backends]
-    names += [(backend, DTYPES[1]) for backend in backends if backend != "jax"]  # XLA widens it
+    names += [
+        (who, dtype) for dtype in dtypes[1:] for who in backends if who != "jax"
+    ]  # XLA widens
     workers = {
         (who, dtype): Worker("torch" if who == "bcos" else who, _tasks, who, dtype, batch)
         for who, dtype in names
@@ -66,7 +69,7 @@ def run(backends: Sequence[str], batch: int = 8, repeats: int = 5) -> list[dict[
     for task, passes in PASSES.items():
         turns = max(repeats, 3 * repeats // passes)  # a short task is noisier
         entries = {name: (worker, task) for name, worker in workers.items()}
-        seconds = in_turns(entries | {dtype: (limit, dtype) for dtype in DTYPES}, turns)
+        seconds = in_turns(entries | {dtype: (limit, dtype) for dtype in dtypes}, turns)
         images = 1 if task == "explain_all" else batch
         for name, row in rows.items():
             ratio = min(rivals(seconds, name[1])) / seconds[name]

@@ -30,7 +30,9 @@ def milliseconds(make: Any, *arguments: Any, repeats: int) -> list[dict[str, Any
 
 def main() -> None:
     sections = {
-        "peer": lambda: densenet.run(args.backends, args.batch_size, args.repeats),
+        "peer": lambda: densenet.run(
+            args.backends, args.batch_size, args.repeats, not args.float32
+        ),
         "algebra": lambda: milliseconds(shapes.algebra_tasks, repeats=args.repeats),
         "sizes": lambda: milliseconds(shapes.size_tasks, repeats=args.repeats),
         "layers": lambda: milliseconds(shapes.layer_tasks, repeats=args.repeats),
@@ -46,6 +48,9 @@ def main() -> None:
     parser.add_argument("sections", nargs="*", help=f"of {', '.join(sections)}; by default all")
     parser.add_argument("--backends", nargs="+", default=BACKENDS)
     parser.add_argument("--batch-size", type=int, default=8, help="against the peer")
+    parser.add_argument(
+        "--float32", action="store_true", help="leave out bfloat16, against the peer"
+    )
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument(
         "--data", type=Path, default=os.environ.get("HXZOO_DATA"), help="for loader"
