@@ -53,9 +53,8 @@ def run(backends: Sequence[str], batch: int, repeats: int, bfloat16: bool) -> li
     dtypes = DTYPES[: 1 + bfloat16]
     names = [("bcos", dtype) for dtype in dtypes]
     names += [(backend, "float32") for backend in backends]
-    names += [
-        (who, dtype) for dtype in dtypes[1:] for who in backends if who != "jax"
-    ]  # XLA widens
+    if bfloat16:
+        names += [(who, DTYPES[1]) for who in backends if who != "jax"]  # XLA widens it
     workers = {
         (who, dtype): Worker("torch" if who == "bcos" else who, _tasks, who, dtype, batch)
         for who, dtype in names

@@ -53,7 +53,7 @@ def bcos(
     if b == 2:  # the scale then costs no pass, and one compiled function serves all layers
         inverse_norm, scale = inverse_norm * scale, 1
     if gradient == "linear" and keras.backend.standardize_dtype(y.dtype) != "bfloat16":
-        # Worked out once for all classes. In bfloat16, two fused steps are quicker still.
+        # Worked out once for all classes. Bfloat16 keeps to the steps that torch fuses.
         held = _held(ops.stop_gradient(y), inverse_norm, b, max_out, scale)
         return ops.reshape(_total(y * held, max_out), shape)
     derivative = {"true": _true_derivative, "linear": _held_derivative, "none": None}[gradient]
