@@ -9,9 +9,8 @@ from typing import Any
 import densenet
 import shapes
 import waits
-from worker import Worker, in_turns, print_table
-
 from hxzoo.backend.startup import BACKENDS
+from worker import Worker, in_turns, print_table
 
 
 def milliseconds(make: Any, *arguments: Any, repeats: int) -> list[dict[str, Any]]:

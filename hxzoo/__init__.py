@@ -4,14 +4,17 @@ Importing the package loads no backend: each name below is imported when it is f
 """
 
 import importlib
+import sys
 from typing import Any
 
-from hxzoo.backend import startup
+from hxzoo.backend import select
 
 __version__ = "0.1.0"
 
 _MODULES = (
     "data",
+    "finetune",
+    "graph",
     "layers",
     "manifolds",
     "metrics",
@@ -52,5 +55,7 @@ def __dir__() -> list[str]:
     return sorted(__all__)
 
 
-startup.choose_backend()
-startup.import_with_keras(["hxzoo.layers", "hxzoo.optimizers", "hxzoo.models", "hxzoo.trees"])
+select.choose_backend()
+if "keras" in sys.modules:  # so that `keras.saving` knows our classes
+    importlib.import_module("hxzoo.models")
+    importlib.import_module("hxzoo.trees")

@@ -9,11 +9,13 @@ pytestmark = pytest.mark.only_on("torch")
 PACKAGE = Path(__file__).parents[1] / "hxzoo"
 LEVELS = [
     "__main__ cli",
-    "report exporting",
-    "presets",
-    "metrics",
-    "explanations trees",
+    "report",
+    "presets exporting metrics",
+    "trees",
     "models",
+    "explanations finetune saving",
+    "drawing",
+    "graph",
     "layers optimizers quantizers",
     "ops manifolds",
     "data",

@@ -17,8 +17,8 @@ import numpy as np
 from keras import ops
 
 from hxzoo.data.augment import Augment
+from hxzoo.graph.config import rebuilt, resolve_dtype
 from hxzoo.metrics.probing import scores
-from hxzoo.models.editing import rebuilt, resolve_dtype
 
 IMAGES, STEPS, BATCH, RATE = 800, 600, 48, 3e-3
 OFF_TARGET, LOYALTY = 0.001, 1.5

@@ -15,7 +15,7 @@ import heads
 import keras
 from data_sets import IMAGENETTE, DataSet
 
-from hxzoo.models import editing
+from hxzoo.graph import config as editing
 from hxzoo.models.checkpoints import fit_resumably
 
 

@@ -11,7 +11,7 @@ from recipe import Recipe, main
 
 import hxzoo
 from hxzoo.presets.catalogue import SHIPPED
-from hxzoo.presets.saving import describe, update_record
+from hxzoo.saving.writing import describe, update_record
 
 # The paper gives no widths. These growths and bottlenecks give its parameter counts.
 NETWORKS = {

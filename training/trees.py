@@ -16,7 +16,7 @@ from data_sets import CHEST_XRAY, IMAGENETTE, DataSet
 from mnist_teacher import MNIST, NOISY_MNIST, credits, load_mnist, speckled
 
 from hxzoo.metrics import check_tree
-from hxzoo.presets.saving import update_record
+from hxzoo.saving.writing import update_record
 from hxzoo.trees import SurrogateTree
 
 

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 import hxzoo
-from hxzoo.presets.card import as_text
-from hxzoo.presets.saving import update_record
+from hxzoo.saving.card import as_text
+from hxzoo.saving.writing import update_record
 
 PAGE = Path(__file__).parents[1] / "docs" / "presets.md"
 START, END = "<!-- presets: written by training/write_docs.py -->\n", "<!-- end of presets -->\n"

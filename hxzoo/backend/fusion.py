@@ -13,15 +13,12 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.overrides import handle_torch_function, has_torch_function
 
 _WORTH_IT = 2**16  # elements
 
 
 def apply(step: tuple[Any, ...], *inputs: torch.Tensor) -> torch.Tensor:
     """Run a step: (function, derivative, constants, fuse), as `hooks.with_derivative` has them."""
-    if has_torch_function(inputs):  # so that a recording takes it whole
-        return handle_torch_function(apply, inputs, step, *inputs)
     return _Step.apply(step, *inputs) if step[1] else _call(step[0], step, *inputs)
 
 

@@ -21,31 +21,28 @@ elif NAME == "torch":
     import torch
 
     from hxzoo.backend import fusion, winograd
-    from hxzoo.backend.replay import Replay
 
 
-def jit(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Compile the pure `function(state, *tensors)`, once for each set of shapes.
+def jit(function: Callable[..., Any], eager: bool = False) -> Callable[..., Any]:
+    """Compile the pure `function(state, *tensors)`, unless it is to be `eager`, as on torch.
 
-    `state` is a nest of tensors that seldom changes, such as a model's weights. Float32 products
-    keep their full precision, which GPUs otherwise trade for speed.
+    `state` is a nest of tensors, such as a model's weights. The result is the same in any of
+    torch's modes, and float32 products keep the precision that GPUs otherwise trade for speed.
     """
-    if NAME == "jax":
-        compiled = jax.jit(function)
-    elif NAME == "tensorflow":
-        compiled = tf.function(function, autograph=False, jit_compile=on_accelerator())
-    else:
-        compiled = Replay(function)
+    if NAME == "jax" and not eager:
+        function = jax.jit(function)
+    elif NAME == "tensorflow" and not eager:
+        function = tf.function(function, autograph=False, jit_compile=on_accelerator())
 
     def run(state: Any, *tensors: Tensor) -> Any:
-        with _full_precision():
-            return compiled(state, *map(keras.ops.convert_to_tensor, tensors))
+        with _exact_inference():
+            return function(state, *map(keras.ops.convert_to_tensor, tensors))
 
     return run
 
 
 @contextlib.contextmanager
-def _full_precision() -> Iterator[None]:
+def _exact_inference() -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         if NAME == "jax":
             stack.enter_context(jax.default_matmul_precision("highest"))
@@ -54,10 +51,15 @@ def _full_precision() -> Iterator[None]:
             enable = options.enable_tensor_float_32_execution
             stack.callback(enable, options.tensor_float_32_execution_enabled())
             enable(False)
-        elif on_accelerator():
-            cudnn = torch.backends.cudnn
-            stack.callback(setattr, cudnn, "allow_tf32", cudnn.allow_tf32)
-            cudnn.allow_tf32 = False
+        elif NAME == "torch":
+            stack.enter_context(torch.inference_mode(False))
+            stack.enter_context(torch.no_grad())
+            stack.enter_context(torch.autocast("cpu", enabled=False))
+            if on_accelerator():
+                conv = torch.backends.cudnn.conv
+                stack.enter_context(torch.autocast("cuda", enabled=False))
+                stack.callback(setattr, conv, "fp32_precision", conv.fp32_precision)
+                conv.fp32_precision = "ieee"
         yield
 
 
@@ -88,15 +90,10 @@ def pull_back(
     cotangents = seeds(y.detach())
     if len(cotangents) == 1:
         return y.detach(), cotangents, torch.autograd.grad(y, x, cotangents[0])[0][None]
-    return y.detach(), cotangents, _pull_back_all(y, x, cotangents, large)
-
-
-def _pull_back_all(y: Tensor, x: Tensor, cotangents: Tensor, large: bool) -> Tensor:
-    if torch.overrides.has_torch_function([y]):  # so that a recording takes it whole
-        return torch.overrides.handle_torch_function(_pull_back_all, [y], y, x, cotangents, large)
     if large:
-        return torch.stack([torch.autograd.grad(y, x, s, retain_graph=True)[0] for s in cotangents])
-    return torch.vmap(lambda seed: torch.autograd.grad(y, x, seed)[0])(cotangents)
+        rows = [torch.autograd.grad(y, x, seed, retain_graph=True)[0] for seed in cotangents]
+        return y.detach(), cotangents, torch.stack(rows)
+    return y.detach(), cotangents, torch.vmap(lambda s: torch.autograd.grad(y, x, s)[0])(cotangents)
 
 
 def with_derivative(
@@ -126,19 +123,27 @@ def quick_3x3(x: Tensor, kernel: Tensor) -> Tensor | None:
     return winograd.convolve(x, kernel) if NAME == "torch" and winograd.pays(x, kernel) else None
 
 
-def watch(variables: Sequence[keras.Variable]) -> Callable[[], bool]:
-    """Return a function that tells whether `variables` surely still hold today's values."""
-    values = [variable.value for variable in variables]
+def snapshot(variables: Sequence[keras.Variable]) -> list[Tensor]:
+    """The present values, which no later write to `variables` changes."""
+    if NAME == "torch":
+        with _exact_inference():
+            return [variable.value.clone() for variable in variables]
+    return [tf.identity(v.value) if NAME == "tensorflow" else v.value for v in variables]
+
+
+def holds(variable: keras.Variable, value: Tensor) -> bool:
+    """Whether a variable surely still has the value of its `snapshot`."""
+    now = variable.value
     if NAME == "jax":  # arrays are immutable
-        return lambda: all(v.value is old for v, old in zip(variables, values, strict=True))
-    if NAME == "tensorflow":  # variables keep no count of writes
-        return lambda: False
+        return now is value
+    if NAME == "tensorflow":
+        return np.array_equal(now, value)
+    return now.device == value.device and torch.equal(now, value)
 
-    def stamp() -> list[tuple[int, int]]:
-        return [(value._version, value.data_ptr()) for value in values]
 
-    before = stamp()
-    return lambda: stamp() == before
+def constants(tensors: list[Tensor]) -> list[Tensor]:
+    """Promise that nothing will write to `tensors`, so that work on them may be kept."""
+    return [*map(winograd.constant, tensors)] if NAME == "torch" else tensors
 
 
 def is_concrete(x: Any) -> bool:

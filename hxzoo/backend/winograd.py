@@ -10,13 +10,16 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.overrides import handle_torch_function, has_torch_function
 
 _POINTS = (0, 1, -1, 0.5, -2)  # and infinity; these round least (Barabasz et al., 2020)
 _LEAST_CHANNELS, _LEAST_TILES = 48, 48  # with fewer, the transforms cost more than is saved
 _TILES_A_PASS = 256
 
-_TRANSFORMED = torch.utils.weak.WeakIdKeyDictionary()
+
+def constant(kernel: torch.Tensor) -> torch.Tensor:
+    """Let a kernel that will never change keep its transforms."""
+    kernel.winograd_transforms = {}
+    return kernel
 
 
 def pays(x: torch.Tensor, kernel: torch.Tensor) -> bool:
@@ -32,8 +35,6 @@ def pays(x: torch.Tensor, kernel: torch.Tensor) -> bool:
 
 def convolve(x: torch.Tensor, kernel: torch.Tensor) -> torch.Tensor:
     """Slide `kernel` (3, 3, C, F) over `x` (B, H, W, C), with a margin of one zero."""
-    if has_torch_function([x]):  # so that a recording takes it whole
-        return handle_torch_function(convolve, [x], x, kernel)
     return _Convolution.apply(x, kernel, False)
 
 
@@ -76,13 +77,12 @@ def _on_both_axes(matrix: torch.Tensor, tiles: torch.Tensor) -> torch.Tensor:
 
 
 def _transformed(kernel: torch.Tensor, adjoint: bool) -> torch.Tensor:
-    """The kernel's (36, C, F) values, which are kept for as long as it lives unchanged."""
-    known = _TRANSFORMED.setdefault(kernel, {})
-    if known.get(adjoint, [None])[0] != kernel._version:
+    """The kernel's (36, C, F) values."""
+    known = getattr(kernel, "winograd_transforms", {})
+    if adjoint not in known:
         turned = kernel.flip(0, 1).mT if adjoint else kernel
-        values = _on_both_axes(_matrices()[1], turned).view(36, *turned.shape[2:])
-        known[adjoint] = kernel._version, values
-    return known[adjoint][1]
+        known[adjoint] = _on_both_axes(_matrices()[1], turned).view(36, *turned.shape[2:])
+    return known[adjoint]
 
 
 def _by_tiles(x: torch.Tensor, kernel: torch.Tensor) -> torch.Tensor:

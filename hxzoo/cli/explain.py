@@ -27,6 +27,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from hxzoo.drawing.explanations import MAX_PANELS
+
     files = find_images(args.images or [hxzoo.data.SAMPLE_PHOTO])
     output = args.output or Path("explanation.png" if len(files) == 1 else "explanations")
     together = bool(output.suffix) and not output.is_dir()
@@ -40,7 +42,7 @@ def run(args: argparse.Namespace) -> None:
     options = {"targets": "all" if targets == ["all"] else targets}
     options |= {"layer": args.layer, "unit": args.unit}
     if together:
-        if len(files) > hxzoo.report.explanations.MAX_PANELS // 3:
+        if len(files) > MAX_PANELS // 3:
             raise ValueError(f"{len(files)} images do not fit one picture. Make --output a folder.")
         _save(hxzoo.explain(model, files, **options), files, output)
         return

@@ -5,7 +5,7 @@ import argparse
 import hxzoo
 from hxzoo.presets import hub
 from hxzoo.presets.publishing import own_account
-from hxzoo.presets.record import read_verified
+from hxzoo.saving.record import read_verified
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

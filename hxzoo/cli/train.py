@@ -36,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from hxzoo.presets.saving import check_destination
+    from hxzoo.saving.writing import check_destination
 
     output, epochs = args.output.expanduser(), whole("--epochs", args.epochs)
     if args.learning_rate is not None and not 0 < args.learning_rate < math.inf:

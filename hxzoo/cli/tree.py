@@ -50,7 +50,7 @@ def run(args: argparse.Namespace) -> None:
 
     import keras
 
-    from hxzoo.presets.saving import check_destination
+    from hxzoo.saving.writing import check_destination
     from hxzoo.trees import SurrogateTree
 
     keras.utils.set_random_seed(args.seed)

@@ -11,7 +11,8 @@ from hxzoo.data.augment import Augment
 from hxzoo.data.images import SAMPLE_PHOTO, as_images, read_image
 
 if TYPE_CHECKING:
-    from hxzoo.data.dataset import Dataset, load
+    from hxzoo.data.dataset import Dataset
+    from hxzoo.data.inputs import load
 
 __all__ = [
     "SAMPLE_PHOTO",
@@ -27,5 +28,5 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     if name in ("Dataset", "load"):
-        return getattr(importlib.import_module("hxzoo.data.dataset"), name)
+        return getattr(importlib.import_module("hxzoo.data.inputs"), name)
     raise AttributeError(f"module 'hxzoo.data' has no attribute {name!r}")

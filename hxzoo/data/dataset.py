@@ -2,11 +2,9 @@
 
 import copy
 import math
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, Self
 
 import keras
@@ -18,29 +16,9 @@ from hxzoo.data.augment import Augment
 from hxzoo.data.images import Size, resize, to_pillow
 from hxzoo.data.labels import as_rows
 from hxzoo.data.sources import Source
-from hxzoo.data.splits import is_held_out
 
 DEFAULT_SIZE = (224, 224)
 _BATCHES_AHEAD = 2
-
-
-def load(
-    source: Any, split: str | None = None, *, label_columns: Any = None, **options: Any
-) -> "Dataset":
-    """Open images for `fit`, `evaluate`, `predict` or `explain`. None is read until it is needed.
-
-    Args:
-        source: a folder `[split/]class/file`, or of unlabelled images; a CSV file or spreadsheet of
-            paths and labels; an array of images or a list of paths, alone or in a pair with labels;
-            an `.npz` file of `x_SPLIT` and `y_SPLIT`; or a tensorflow-datasets name.
-        split: "train" (the default where there are splits), "val", "test", or another's name.
-        label_columns: a table's column of labels, or its columns of 1 and 0 for each class.
-        **options: those of `Dataset`.
-    """
-    found = sources.find(source, split, label_columns)
-    name = split or (Path(source).stem if isinstance(source, str | os.PathLike) else None)
-    options.setdefault("shuffle", found.labels is not None and not is_held_out(name))
-    return Dataset(found, **options)
 
 
 class Dataset(keras.utils.PyDataset):

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from hxzoo.data import archives, folders, progress, sheets, tables, tfds
+from hxzoo.data import archives, folders, pixels, progress, sheets, tables, tfds
 from hxzoo.data.decoding import open_image
-from hxzoo.data.images import Size, as_images, is_paths
+from hxzoo.data.images import Size, as_images
 from hxzoo.data.labels import as_labels, as_rows, clean_name, encode, in_order
 
 _CHECKED_AT_ONCE, _NAMED = 128, 20
@@ -120,14 +120,10 @@ def _fault(path: str) -> Exception | None:
     return None
 
 
-def find(source: Any, split: str | None = None, label_columns: Any = None) -> Source:
-    """The examples of anything that `hxzoo.data.load` takes."""
-    if not isinstance(source, str | os.PathLike):
-        if split:
-            raise ValueError(f"Arrays and lists have no splits. Received: {split=}")
-        paired = isinstance(source, tuple) and len(source) == 2 and not is_paths(source[1:])
-        images, labels = source if paired else (source, None)
-        return (from_files if is_paths(images) else from_arrays)(images, labels)
+def find(
+    source: str | os.PathLike[str], split: str | None = None, label_columns: Any = None
+) -> Source:
+    """The examples of a folder, a table, an archive, an image file or a named set."""
     if (path := _local(source)) is None:
         return Source(*tfds.read(os.fspath(source), split))
     if sheets.is_table(path):
@@ -137,7 +133,9 @@ def find(source: Any, split: str | None = None, label_columns: Any = None) -> So
     if archives.is_archive(path):
         found = from_arrays(*archives.read(path, split))
         return replace(found, class_names=_numbers(found.labels))
-    return _of_files(*folders.read(path, split)) if path.is_dir() else find([path], split)
+    if split and not path.is_dir():
+        raise ValueError(f"{path} is one image, and has no splits. Received: {split=}")
+    return _of_files(*folders.read(path, split)) if path.is_dir() else from_files([path])
 
 
 def labelled_splits(source: str | os.PathLike[str], label_columns: Any = None) -> list[str]:
@@ -188,6 +186,15 @@ def from_arrays(images: Any, labels: Any = None) -> Source:
     images = as_images(images)
     labels, names = _labels_for(images, labels)
     return Source(range(len(images)), images.__getitem__, labels, names, images.shape[1:3])
+
+
+def from_pictures(pictures: Sequence[Any], labels: Any = None) -> Source:
+    """Pillow images or arrays (H, W[, C]), each of its own size."""
+    rgb = [
+        pixels.as_shown(p, None, None) if isinstance(p, Image.Image) else as_images([p])[0]
+        for p in pictures
+    ]
+    return Source(range(len(rgb)), rgb.__getitem__, *_labels_for(rgb, labels))
 
 
 def from_files(paths: Sequence[Any], labels: Any = None) -> Source:

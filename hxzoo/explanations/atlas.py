@@ -9,15 +9,17 @@ import keras
 import numpy as np
 from keras import ops
 
-import hxzoo
 from hxzoo import data
 from hxzoo.arguments import whole
+from hxzoo.drawing.atlases import plot_atlases
+from hxzoo.drawing.notebook import notebook_html
 from hxzoo.explanations import colour
 from hxzoo.explanations.checks import check_layers
 from hxzoo.explanations.explanation import Explanation
 from hxzoo.explanations.linear import explain, up_to
 from hxzoo.explanations.targets import resolve_targets
-from hxzoo.models.frozen import Frozen, in_passes, leaves, pass_size
+from hxzoo.graph.inference import compiled, in_passes, pass_size
+from hxzoo.graph.walk import operations
 from hxzoo.ops import epsilon
 from hxzoo.typing import Tensor
 
@@ -69,7 +71,7 @@ class Atlas:
 
     def plot(self) -> Any:
         """A matplotlib figure with each unit's crops above their explanations."""
-        return hxzoo.report.plot_atlases({self.layer: self})
+        return plot_atlases({self.layer: self})
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write `plot()` to a file, in the format that its suffix names."""
@@ -77,7 +79,7 @@ class Atlas:
 
     def _repr_html_(self) -> str:
         part = self[:_UNITS_SHOWN]
-        return hxzoo.report.notebook_html([(part.plot(), f"{len(part)} of {len(self)} units")])
+        return notebook_html([(part.plot(), f"{len(part)} of {len(self)} units")])
 
 
 def _square_around(mass: np.ndarray) -> tuple[slice, ...]:
@@ -110,7 +112,7 @@ def atlas(
         limit: keep only this many units: those whose best images stand out most from their others.
     """
     top, part = whole("top", top), up_to(model, layer)
-    encoding: Any = check_layers(leaves(part))
+    encoding: Any = check_layers(operations(part))
     if encoding is None:
         raise ValueError("An atlas needs a model of pictures, which starts with a PixelEncoding.")
     names = [f"{layer}[{unit}]" for unit in range(part.output.shape[-1])]
@@ -121,7 +123,7 @@ def atlas(
         y = part(batch, training=False)
         return ops.max(ops.reshape(y, (y.shape[0], -1, y.shape[-1])), axis=1)
 
-    run = Frozen.of(model).compile(("peaks", layer), peaks)
+    run = compiled(model, ("peaks", layer), peaks)
     best = _Best(top, len(units))
     for batch in dataset.for_inference(encoding.image_size).images("Searching"):
         for rows, [values] in in_passes(run, pass_size(batch.shape[1:3]), batch):

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-import hxzoo
+from hxzoo.drawing.explanations import plot_explanations
+from hxzoo.drawing.notebook import notebook_html
 from hxzoo.explanations import colour
 
 _ROWS_SHOWN, _TARGETS_SHOWN = 8, 3
@@ -70,7 +71,7 @@ class Explanation:
 
     def plot(self) -> Any:
         """A matplotlib figure with a row for each picture: itself, then each target's two maps."""
-        return hxzoo.report.plot_explanations(*self._panels())
+        return plot_explanations(*self._panels())
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write `plot()` to a file, in the format that its suffix names."""
@@ -85,7 +86,7 @@ class Explanation:
         note = "{} of {} images, {} of {} targets".format(
             *np.ravel([part.logits.shape, self.logits.shape], "F")
         )
-        return hxzoo.report.notebook_html([(part.plot(), note)])
+        return notebook_html([(part.plot(), note)])
 
     def _panels(self) -> tuple[np.ndarray, ...]:
         return self.images, self.to_rgba(), self.contributions, self.names, self.logits

@@ -14,8 +14,9 @@ from hxzoo.data.images import is_paths
 from hxzoo.explanations.checks import check_layers, check_sums
 from hxzoo.explanations.explanation import Explanation
 from hxzoo.explanations.targets import STRONGEST, resolve_targets
+from hxzoo.graph.inference import compiled, in_passes, pass_size
+from hxzoo.graph.walk import operations
 from hxzoo.layers import mode
-from hxzoo.models.frozen import Frozen, in_passes, leaves, pass_size
 from hxzoo.typing import Tensor
 
 _TARGETS_A_PASS = 16
@@ -89,7 +90,7 @@ class _Explainer:
             model.check_recovered("explained")
         self.model, self.layer, self.weights = model, layer, weights
         self.part = model if layer is None else up_to(model, layer)
-        self.leaves = leaves(self.part)
+        self.leaves = operations(self.part)
         self.encoding = check_layers(self.leaves)
 
     def prepare_for(self, batch: np.ndarray) -> None:
@@ -115,7 +116,7 @@ class _Explainer:
             if len(position) != len(self.grid) or not all((position >= 0) & (position < self.grid)):
                 raise ValueError(f"`position` must lie within {self.grid}. Received: {position}")
             place = int(np.ravel_multi_index(tuple(position), self.grid))
-        run = Frozen.of(self.model).compile(("explain", self.layer, self.weights), self._rows)
+        run = compiled(self.model, ("explain", self.layer, self.weights), self._rows)
         seen = (self.encoding and self.encoding.image_size) or batch.shape[1:-1]
         results: list[np.ndarray] = []
         for first in range(0, targets.shape[1], _TARGETS_A_PASS):
@@ -180,7 +181,4 @@ def _seeds_of(units: Tensor, places: Tensor) -> Callable[[Tensor], Tensor]:
 
 def up_to(model: keras.Model, name: str) -> keras.Model:
     """The part of a functional or sequential model that ends at a layer."""
-    parts = Frozen.of(model).parts
-    if name not in parts:
-        parts[name] = keras.Model(model.inputs[0], model.get_layer(name).output)
-    return parts[name]
+    return keras.Model(model.inputs[0], model.get_layer(name).output)

@@ -9,8 +9,9 @@ import hxzoo
 from hxzoo.arguments import one_of
 from hxzoo.explanations.checks import check_layers
 from hxzoo.exporting import saved_model
-from hxzoo.models import Classifier, editing
-from hxzoo.models.frozen import leaves
+from hxzoo.graph import config as editing
+from hxzoo.graph.walk import operations
+from hxzoo.models import Classifier
 
 
 def export(
@@ -66,7 +67,7 @@ def _explains(model: Any, wanted: bool | None) -> bool:
     if wanted is False or not isinstance(model, Classifier):
         return False
     try:
-        check_layers(leaves(model))
+        check_layers(operations(model))
     except ValueError:
         if wanted:
             raise

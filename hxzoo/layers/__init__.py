@@ -1,7 +1,8 @@
 from hxzoo.layers.bcos import PHBcosConv1D, PHBcosConv2D, PHBcosConv3D, PHBcosDense
 from hxzoo.layers.binary import BinaryConv1D, BinaryConv2D, BinaryConv3D, BinaryDense
-from hxzoo.layers.ends import LogitLayer, PixelEncoding
+from hxzoo.layers.encoding import PixelEncoding
 from hxzoo.layers.hyperbolic import Curvature, HyperbolicDense
+from hxzoo.layers.logits import LogitLayer
 from hxzoo.layers.norms import UncenteredBatchNorm, UncenteredLayerNorm, UncenteredPositionNorm
 from hxzoo.layers.ph import PHConv1D, PHConv2D, PHConv3D, PHDense
 from hxzoo.layers.vector_quantizer import VectorQuantizer

@@ -7,10 +7,10 @@ import numpy as np
 from scipy import special, stats
 
 from hxzoo.arguments import one_of, whole
+from hxzoo.graph.walk import operations
 from hxzoo.metrics import probing
 from hxzoo.metrics.methods import Method, attribute, classes_of
 from hxzoo.metrics.scrambling import scrambled
-from hxzoo.models.frozen import leaves
 from hxzoo.trees.teacher import to_logits
 
 
@@ -85,7 +85,7 @@ def random_weights_check(
     classes = _one_class(model, images, targets)
     part = model
     if one_of("layers", layers, ["all", "head"]) == "head":
-        part = [layer for layer in leaves(model) if hasattr(layer, "kernel")][-1]
+        part = [layer for layer in operations(model) if hasattr(layer, "kernel")][-1]
     trained = attribute(model, images, classes, method, **options)
     with scrambled(part, np.random.default_rng(seed)):
         random = attribute(model, images, classes, method, **options)

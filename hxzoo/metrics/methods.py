@@ -13,8 +13,8 @@ from hxzoo.arguments import one_of, whole
 from hxzoo.backend import hooks
 from hxzoo.explanations import explain
 from hxzoo.explanations.targets import resolve_targets
+from hxzoo.graph.inference import pass_size
 from hxzoo.metrics import probing
-from hxzoo.models.frozen import pass_size
 
 Method = str | Callable[[Any, np.ndarray, np.ndarray], np.ndarray]
 """A name in `METHODS`, or a function of (model, images, classes (B, T)) to maps (B, T, H, W)."""
@@ -70,7 +70,7 @@ def _extra(module: str) -> Any:
 
 def twin_of(model: keras.Model, images: np.ndarray) -> Any:
     """The model's torch twin, which must give the same scores on the first of `images`."""
-    if model not in _TWINS or not _TWINS[model][0]():
+    if model not in _TWINS or not all(map(hooks.holds, model.variables, _TWINS[model][0])):
         twin = _extra("hxzoo.backend.twin").Twin(model)
         expected = probing.scores(model, images[:1])
         error = np.abs(twin(twin.encode(images[:1])).numpy(force=True) - expected).max()
@@ -80,7 +80,7 @@ def twin_of(model: keras.Model, images: np.ndarray) -> Any:
                 f"{error:.3g}. The model may use a layer twice, or with an unusual option. "
                 "LIME and SHAP take any model."
             )
-        _TWINS[model] = hooks.watch(model.variables), twin
+        _TWINS[model] = hooks.snapshot(model.variables), twin
     return _TWINS[model][1]
 
 

@@ -9,10 +9,10 @@ from tqdm import tqdm
 
 from hxzoo import data
 from hxzoo.arguments import whole
+from hxzoo.graph.config import rebuilt
+from hxzoo.graph.inference import pass_size
 from hxzoo.metrics import probing
 from hxzoo.metrics.methods import Method, attribute
-from hxzoo.models.editing import rebuilt
-from hxzoo.models.frozen import pass_size
 
 
 def localisation(maps: np.ndarray, smooth: int | None = None) -> np.ndarray:

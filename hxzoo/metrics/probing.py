@@ -11,7 +11,8 @@ from hxzoo import data, layers
 from hxzoo.arguments import whole
 from hxzoo.backend.hooks import to_numpy
 from hxzoo.data.images import is_paths
-from hxzoo.models.frozen import Frozen, in_passes, leaves, pass_size
+from hxzoo.graph.inference import compiled, in_passes, pass_size
+from hxzoo.graph.walk import operations
 from hxzoo.typing import Tensor
 
 
@@ -36,7 +37,9 @@ def class_numbers(dataset: data.Dataset) -> np.ndarray:
 
 def as_seen(model: keras.Model, images: Any) -> np.ndarray:
     """An array or files as float32 (B, H, W, C), at the size of the model's `PixelEncoding`."""
-    encoding: Any = next((x for x in leaves(model) if isinstance(x, layers.PixelEncoding)), None)
+    encoding: Any = next(
+        (x for x in operations(model) if isinstance(x, layers.PixelEncoding)), None
+    )
     if is_paths(images):
         files = data.load(images).for_inference(encoding and encoding.image_size)
         images = np.concatenate(list(files.images()))
@@ -54,7 +57,7 @@ def as_seen(model: keras.Model, images: Any) -> np.ndarray:
 
 def scores(model: keras.Model, images: np.ndarray) -> np.ndarray:
     """The outputs (B, classes) of any model, without the overhead of Keras's `predict`."""
-    run = Frozen.of(model).compile("predict", lambda x: model(x, training=False))
+    run = compiled(model, "predict", lambda x: model(x, training=False))
     passes = in_passes(run, pass_size(images.shape[1:3]), images)
     return np.concatenate([results[0] for _, results in passes])
 
@@ -74,7 +77,7 @@ def masked_scores(
         shown = ops.take(kept, regions, axis=1)[..., None]
         return model(blank + shown * (image - blank), training=False)
 
-    run = Frozen.of(model).compile("masked", masked)
+    run = compiled(model, "masked", masked)
     fixed = ops.convert_to_tensor(image), ops.convert_to_tensor(regions.astype("int32"))
     # Few widths, so few compilations, however many regions each image has.
     kept = np.pad(kept.astype("float32"), [(0, 0), (0, -kept.shape[1] % 128)])

@@ -9,20 +9,21 @@ from typing import Any
 import keras
 import numpy as np
 
-import hxzoo
 from hxzoo import data, layers
 from hxzoo.arguments import whole
 from hxzoo.backend import hooks
 from hxzoo.data import distribution
 from hxzoo.data.images import Size, check_range, is_paths
 from hxzoo.data.labels import as_labels, balancing_weights
+from hxzoo.explanations import explain
+from hxzoo.graph.inference import compiled, in_passes, pass_size
 from hxzoo.layers import mode
 from hxzoo.models import head_start, streams
+from hxzoo.models.blocks import Blocks
 from hxzoo.models.checkpoints import StopIfDiverged, random_states
-from hxzoo.models.frozen import Frozen, in_passes, pass_size
 from hxzoo.models.objective import Accuracy, SigmoidCrossentropy
-from hxzoo.models.parts import Parts
 from hxzoo.optimizers.muon import Annealing, Muon
+from hxzoo.saving.writing import save_to_preset
 
 _HEAD_GAIN = 100  # the logit of features of unit size that align fully with a class
 
@@ -59,7 +60,7 @@ class Classifier(keras.Model):
         adapt_norms: bool = True,
     ) -> None:
         num_classes = whole("num_classes", num_classes)
-        parts = Parts(b=b, max_out=max_out, dtype=dtype)
+        parts = Blocks(b=b, max_out=max_out, dtype=dtype)
         plain = {"use_bias": True} if b is None else {}
         x = parts.conv(backbone.outputs[0], num_classes, 1, "head_conv", _HEAD_GAIN, **plain)
         wide = layers.LogitLayer(temperature, None, use_gain, dtype=dtype, name="head_logits")
@@ -238,7 +239,7 @@ class Classifier(keras.Model):
         if any(kwargs.values()) or keras.distribution.distribution():
             with distribution.whole_batches():
                 return super().predict(x, batch_size, verbose, **kwargs)
-        run = Frozen.of(self).compile("predict", lambda images: self(images, training=False))
+        run = compiled(self, "predict", lambda images: self(images, training=False))
         logits = []
         for images in x.images(verbose and "Predicting") if isinstance(x, data.Dataset) else [x]:
             size = pass_size(images.shape[1:3], self.image_size or ())
@@ -248,11 +249,11 @@ class Classifier(keras.Model):
 
     def explain(self, images: Any, targets: Any = None, **options: Any) -> Any:
         """Explain this model's answers: see `hxzoo.explain`."""
-        return hxzoo.explain(self, images, targets, **options)
+        return explain(self, images, targets, **options)
 
     def save_to_preset(self, folder: str | os.PathLike[str], **facts: Any) -> Any:
         """Save a folder for `hxzoo.from_preset`: see `hxzoo.save_to_preset`."""
-        return hxzoo.save_to_preset(self, folder, **facts)
+        return save_to_preset(self, folder, **facts)
 
     def align(self, dataset: data.Dataset) -> data.Dataset:
         """`dataset` unshuffled, at this model's size, with labels that index `class_names`."""

@@ -6,9 +6,9 @@ from typing import Any
 
 import keras
 
+from hxzoo.graph.config import resolve_dtype
+from hxzoo.models.blocks import Blocks
 from hxzoo.models.classifier import Classifier
-from hxzoo.models.editing import resolve_dtype
-from hxzoo.models.parts import Parts
 from hxzoo.optimizers import Muon
 from hxzoo.typing import Tensor
 
@@ -43,7 +43,7 @@ def DenseNet(
         bottleneck: a dense layer's inner width, in units of `growth`.
         blocks: the number of dense layers in each block.
     """
-    parts = Parts(n, algebra, b, max_out, norm, resolve_dtype(dtype))
+    parts = Blocks(n, algebra, b, max_out, norm, resolve_dtype(dtype))
     bare = b is not None and norm is None
     gain = _gain(growth) if bare else None
 

@@ -17,7 +17,7 @@ from hxzoo import data
 from hxzoo.backend.hooks import to_numpy
 from hxzoo.data import distribution
 from hxzoo.data.labels import as_labels, as_rows
-from hxzoo.models.frozen import Frozen
+from hxzoo.graph.inference import compiled
 from hxzoo.models.objective import SigmoidCrossentropy
 from hxzoo.ops import epsilon
 
@@ -51,7 +51,7 @@ def start(
 ) -> None:
     """Set the head of a classifier from batches of (images, labels), with a weight an example."""
     adapt = model.adapt_norms  # as in the steps that follow
-    run = Frozen.of(model).compile(("maps", adapt), lambda x: model.backbone(x, training=adapt))
+    run = compiled(model, ("maps", adapt), lambda x: model.backbone(x, training=adapt))
     maps: list[np.ndarray] = []
     means, targets = [], []
     for images, labels in batches:

@@ -5,9 +5,9 @@ from typing import Any
 
 import keras
 
+from hxzoo.graph.config import resolve_dtype
+from hxzoo.models.blocks import Blocks
 from hxzoo.models.classifier import Classifier
-from hxzoo.models.editing import resolve_dtype
-from hxzoo.models.parts import Parts
 
 
 def ResNet(
@@ -35,7 +35,7 @@ def ResNet(
         stem_width: the channels of the stem.
         blur: the side of a box filter before the stem, against the stem's own grain. 1 is none.
     """
-    parts = Parts(n, algebra, b, max_out, norm, resolve_dtype(dtype))
+    parts = Blocks(n, algebra, b, max_out, norm, resolve_dtype(dtype))
     images, x = parts.encode(image_size)
     if blur > 1:
         x = parts.pool(x, blur, 1, "stem_blur", "valid")

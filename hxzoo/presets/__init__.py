@@ -3,8 +3,8 @@
 from hxzoo.presets.catalogue import list_presets, locate
 from hxzoo.presets.loading import from_preset, measure
 from hxzoo.presets.publishing import upload_preset
-from hxzoo.presets.record import Record
-from hxzoo.presets.saving import save_to_preset
+from hxzoo.saving.record import Record
+from hxzoo.saving.writing import save_to_preset
 
 __all__ = [
     "Record",

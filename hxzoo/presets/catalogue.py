@@ -6,8 +6,8 @@ import os
 from pathlib import Path
 
 from hxzoo.presets import hub
-from hxzoo.presets.files import RECORD
-from hxzoo.presets.record import Record
+from hxzoo.saving.files import RECORD
+from hxzoo.saving.record import Record
 
 _IN_WHEEL = Path(__file__).with_name("shipped")
 SHIPPED = _IN_WHEEL if _IN_WHEEL.is_dir() else Path(__file__).parents[2] / "presets"

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from hxzoo.presets import files
-from hxzoo.presets.record import ChecksumError, read_verified
+from hxzoo.saving import files
+from hxzoo.saving.record import ChecksumError, read_verified
 
 SCHEME = "hf://"
 _LOG_IN = "Run `hf auth login`, or set HF_TOKEN, with a token that has the rights for it."

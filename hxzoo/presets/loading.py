@@ -12,9 +12,9 @@ from typing import Any
 import hxzoo
 from hxzoo.arguments import one_of
 from hxzoo.presets.catalogue import locate
-from hxzoo.presets.files import CONFIG, WEIGHTS
-from hxzoo.presets.record import Record, read_verified
-from hxzoo.presets.saving import update_record
+from hxzoo.saving.files import CONFIG, WEIGHTS
+from hxzoo.saving.record import Record, read_verified
+from hxzoo.saving.writing import update_record
 
 _BUILDERS = ("DenseNet", "ResNet")
 
@@ -52,8 +52,8 @@ def from_preset(
     if not is_classifier and (num_classes, class_names, image_size, dtype) != (None,) * 4:
         raise ValueError(f"{record.name} is a {record.kind}: it loads only as it was saved.")
 
+    from hxzoo.graph import config as editing
     from hxzoo.layers import mode  # Keras only now, so that a wrong name fails at once
-    from hxzoo.models import editing
 
     dtype = editing.resolve_dtype(dtype) if is_classifier else None
     try:
@@ -88,8 +88,8 @@ def measure(folder: str | os.PathLike[str], dataset: Any, split: str, **more: fl
 
 def _build(record: Record, contents: dict[str, bytes], dtype: str | None, image_size: Any) -> Any:
     """The preset's model, with random weights."""
-    from hxzoo.models import editing
-    from hxzoo.presets import safety
+    from hxzoo.graph import config as editing
+    from hxzoo.saving import safety
 
     if record.architecture:
         builder = one_of("builder", record.architecture["builder"], _BUILDERS)
@@ -104,7 +104,7 @@ def _build(record: Record, contents: dict[str, bytes], dtype: str | None, image_
 
 def _load_weights(model: Any, weights: bytes) -> None:
     """From the bytes that were verified, whatever has been saved to their folder since."""
-    from hxzoo.presets import safety
+    from hxzoo.saving import safety
 
     safety.check_weights(weights)
     with tempfile.TemporaryDirectory() as scratch:

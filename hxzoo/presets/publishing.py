@@ -5,10 +5,11 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from hxzoo.presets import card, files, hub
+from hxzoo.presets import hub
 from hxzoo.presets.catalogue import locate
-from hxzoo.presets.files import CARD, METADATA, RECORD
-from hxzoo.presets.record import read_verified
+from hxzoo.saving import card, files
+from hxzoo.saving.files import CARD, METADATA, RECORD
+from hxzoo.saving.record import read_verified
 
 
 def upload_preset(

@@ -1,8 +1,9 @@
 """Figures, and reports in HTML."""
 
-from hxzoo.report.explanations import picture_grid, plot_explanations
-from hxzoo.report.gallery import plot_atlases, side_by_side
-from hxzoo.report.html import notebook_html
+from hxzoo.drawing.atlases import plot_atlases
+from hxzoo.drawing.explanations import picture_grid, plot_explanations
+from hxzoo.drawing.notebook import notebook_html
+from hxzoo.report.gallery import side_by_side
 from hxzoo.report.page import write_html
 
 __all__ = [

@@ -4,7 +4,6 @@ import base64
 import functools
 import io
 import os
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -46,15 +45,6 @@ def _templates() -> Any:
 
 def render(template: str, **values: Any) -> str:
     return _templates().get_template(template).render(version=hxzoo.__version__, **values)
-
-
-def notebook_html(figures: Sequence[tuple[Any, str]]) -> str:
-    """Matplotlib figures, each above its text, for a `_repr_html_`."""
-    parts = []
-    for figure, text in figures:
-        figure.savefig(file := io.BytesIO(), format="png")
-        parts.append((_address("png", file), text))
-    return render("notebook.html", figures=parts)
 
 
 def destination(path: str | os.PathLike[str]) -> Path:

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from hxzoo import data
+from hxzoo.drawing import trees as drawing
 from hxzoo.metrics.probing import evenly
-from hxzoo.report import trees as drawing
 from hxzoo.report.html import picture, short_names
 from hxzoo.trees.knowledge import Symbol
 

@@ -8,13 +8,13 @@ from scipy.special import expit
 
 from hxzoo import data
 from hxzoo.data.labels import as_rows
+from hxzoo.drawing.atlases import mosaic
+from hxzoo.drawing.explanations import heat, on_white
 from hxzoo.explanations import Atlas, atlas, explain, explain_batches
 from hxzoo.explanations.checks import has_pixel_maps
 from hxzoo.explanations.contrast import difference
+from hxzoo.graph.walk import operations
 from hxzoo.metrics.probing import class_numbers, evenly
-from hxzoo.models.frozen import leaves
-from hxzoo.report.explanations import heat, on_white
-from hxzoo.report.gallery import mosaic
 from hxzoo.report.html import picture, short_names
 
 _MISTAKES, _CLASSES, _UNITS = 12, 30, 8
@@ -29,7 +29,7 @@ def describe(
         raise ValueError("The report of a classifier needs images: a folder, files or an array.")
     dataset = images if isinstance(images, data.Dataset) else data.load(images)
     dataset, truth, notes = _labelled(model, dataset)
-    exact = has_pixel_maps(leaves(model))
+    exact = has_pixel_maps(operations(model))
     if not exact:
         layers = []
         notes.append("This is not a B-cos network, so there are no explanations and no atlas.")

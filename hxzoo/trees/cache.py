@@ -10,7 +10,7 @@ import numpy as np
 from hxzoo import data
 from hxzoo.backend.hooks import to_numpy
 from hxzoo.data.images import Size, is_paths
-from hxzoo.models.frozen import pass_size
+from hxzoo.graph.inference import pass_size
 from hxzoo.trees.teacher import to_logits
 
 

@@ -13,9 +13,9 @@ from hxzoo.arguments import whole
 from hxzoo.backend.hooks import to_numpy
 from hxzoo.data import distribution
 from hxzoo.data.images import check_range
+from hxzoo.graph.inference import compiled, in_passes
 from hxzoo.layers.vector_quantizer import straight_through
 from hxzoo.models import Classifier
-from hxzoo.models.frozen import Frozen, in_passes
 from hxzoo.ops import epsilon
 from hxzoo.optimizers import Bop, Router
 from hxzoo.trees import cache, start
@@ -71,7 +71,7 @@ class Distiller(TreeNetwork):
         if not isinstance(self.teacher, Classifier):
             with distribution.whole_batches():
                 return model.predict_on_batch(images)
-        return keras.tree.map_structure(to_numpy, Frozen.of(model).compile("call", model)(images))
+        return keras.tree.map_structure(to_numpy, compiled(model, "call", model)(images))
 
     def fit(
         self,
@@ -227,8 +227,8 @@ class Distiller(TreeNetwork):
 
     def _distances(self, data: Cache) -> Iterator[np.ndarray]:
         """From every token to every leaf, (rows, tokens, leaves), some rows at a time."""
-        run = Frozen.of(self).compile(
-            "distances", lambda features: self.quantizer.distances(self.modulation(features))
+        run = compiled(
+            self, "distances", lambda features: self.quantizer.distances(self.modulation(features))
         )
         return (distances for _, [distances] in in_passes(run, ROWS_A_PASS, data.features))
 

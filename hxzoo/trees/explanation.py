@@ -11,11 +11,11 @@ import numpy as np
 from keras import ops
 from scipy.special import softmax
 
-import hxzoo
+from hxzoo.drawing.notebook import notebook_html
 from hxzoo.explanations import Explanation, explain
 from hxzoo.explanations.checks import has_pixel_maps
+from hxzoo.graph.walk import operations
 from hxzoo.manifolds.vectors import norm
-from hxzoo.models.frozen import leaves
 from hxzoo.trees import figures
 from hxzoo.trees.knowledge import Knowledge, Subtree, Symbol
 from hxzoo.trees.network import TreeNetwork
@@ -67,7 +67,7 @@ class TreeExplanation:
         if self.patches is None and self.contributions is None:
             return None
         texts = [f"image {n} of {len(self)}\n{rules}" for n, rules in enumerate(self.rules[:3], 1)]
-        return hxzoo.report.notebook_html([(self.plot(n), text) for n, text in enumerate(texts)])
+        return notebook_html([(self.plot(n), text) for n, text in enumerate(texts)])
 
     @property
     def rules(self) -> list[str]:
@@ -149,7 +149,7 @@ class _Matches(keras.Model):
 
 def pixel_maps(tree: TreeNetwork, images: np.ndarray) -> Explanation | None:
     """The exact map of every token's match, or None if the teacher is not a B-cos network."""
-    if not has_pixel_maps(leaves(tree.teacher)):
+    if not has_pixel_maps(operations(tree.teacher)):
         return None
     # In a closure, out of sight of Keras's tracking and saving; kept, so that it compiles once.
     if "_matches" not in vars(tree):

@@ -1,19 +1,14 @@
-"""From a tree's parts to the plain arrays that `hxzoo.report` draws."""
+"""From a tree's parts to the plain arrays that `hxzoo.drawing` draws."""
 
-import importlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from hxzoo.drawing.trees import plot_disc, plot_tree
 from hxzoo.trees.knowledge import Knowledge, Subtree, Symbol
 
 MAX_LEAVES = 12
-
-
-def _report() -> Any:
-    """`hxzoo.report` stands above the trees, so it is reached only when a figure is asked for."""
-    return importlib.import_module("hxzoo.report.trees")
 
 
 def tree_figure(
@@ -22,7 +17,7 @@ def tree_figure(
     """Draw `subtree` under `image`, with each symbol's picture (H, W, C) or pixel map (H, W)."""
     [tops] = subtree.classes.values()
     nodes = {symbol: maps[symbol] for symbol in subtree.symbols}
-    return _report().plot_tree(subtree.chains, subtree.counts, nodes, image, tops, title)
+    return plot_tree(subtree.chains, subtree.counts, nodes, image, tops, title)
 
 
 def class_figure(
@@ -41,4 +36,4 @@ def class_figure(
 def disc_figure(knowledge: Knowledge, points: Sequence[np.ndarray], radius: float | None) -> Any:
     chains = knowledge.tree().chains
     classes = knowledge.class_counts.argmax(axis=0)[chains[:, 0]]
-    return _report().plot_disc(points, chains, classes, knowledge.class_names, radius)
+    return plot_disc(points, chains, classes, knowledge.class_names, radius)

@@ -8,9 +8,10 @@ import keras
 import numpy as np
 from keras import ops
 
-import hxzoo
 from hxzoo.backend.hooks import to_numpy
-from hxzoo.models.frozen import Frozen, in_passes
+from hxzoo.drawing.notebook import notebook_html
+from hxzoo.graph.inference import compiled, in_passes
+from hxzoo.saving.writing import save_to_preset
 from hxzoo.trees import figures
 from hxzoo.trees.distiller import ROWS_A_PASS, Distiller
 from hxzoo.trees.explanation import TreeExplanation, confidences, pixel_maps
@@ -78,7 +79,7 @@ class SurrogateTree(Distiller):
             raise ValueError("This tree has no pictures: it was made with decoder=False.")
         leaves, shares = np.broadcast_arrays(leaves, np.asarray(shares, "float32"))
         rows = (array.reshape(-1, leaves.shape[-1]) for array in (leaves.astype("int32"), shares))
-        run = Frozen.of(self).compile("decode", self._paint)
+        run = compiled(self, "decode", self._paint)
         pictures = np.concatenate([part for _, [part] in in_passes(run, ROWS_A_PASS, *rows)])
         return pictures.reshape(*leaves.shape[:-1], *pictures.shape[1:])
 
@@ -129,7 +130,7 @@ class SurrogateTree(Distiller):
             flat = self.geometry == "euclidean"
             return [points if flat else self.hierarchy.space.to_ball(points), *chances]
 
-        return [to_numpy(result) for result in Frozen.of(self).compile("geometry", run)()]
+        return [to_numpy(result) for result in compiled(self, "geometry", run)()]
 
     def symbol_pictures(self, target: int | str | None = None) -> Mapping[Symbol, np.ndarray]:
         """What each symbol paints in the mean training image, or in that of one class."""
@@ -159,12 +160,12 @@ class SurrogateTree(Distiller):
         """In a notebook, the disc and the rules."""
         if not self.fitted:
             return None
-        return hxzoo.report.notebook_html([(self.plot_disc(), self.knowledge.tree().to_text())])
+        return notebook_html([(self.plot_disc(), self.knowledge.tree().to_text())])
 
     def save_to_preset(self, folder: str | os.PathLike[str], **facts: Any) -> Any:
         """Save the tree with its teacher, for `hxzoo.from_preset`: see `hxzoo.save_to_preset`."""
         self._require_fit()
-        return hxzoo.save_to_preset(self, folder, **facts)
+        return save_to_preset(self, folder, **facts)
 
     def _require_fit(self) -> None:
         if not self.fitted:

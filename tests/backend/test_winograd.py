@@ -56,7 +56,7 @@ def test_a_frozen_binary_layer_gives_whole_numbers():
 
 def test_the_default_preset_explains_as_it_does_in_float64():
     model = hxzoo.from_preset("phbcos_resnet_tiny_n3_imagenette")
-    exact = hxzoo.models.editing.rebuilt(model, "float64")
+    exact = hxzoo.graph.config.rebuilt(model, "float64")
     small = np.random.default_rng(0).uniform(0, 255, (2, 10, 10, 3)).astype("float32")
     images = hooks.to_numpy(keras.ops.image.resize(small, model.image_size))
     found, expected = (hxzoo.explain(m, images, [0, 1]).contributions for m in (model, exact))

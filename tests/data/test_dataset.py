@@ -143,7 +143,6 @@ def test_holding_out_takes_a_share_of_each_class_and_leaves_none_empty():
         (np.full((2, 8, 8), 4095), "0–255"),
         (np.zeros((8, 8, 3)), r"image\[None\]"),
         (np.zeros((2, 3, 8, 8)), "must have shape"),
-        ([np.zeros((8, 8, 3)), np.zeros((8, 9, 3))], "one shape"),
         ((np.zeros((2, 8, 8, 3)), [0]), "2 images but 1 labels"),
         ((np.zeros((2, 8, 8, 3)), [0, -1]), "Label -1"),
         ((np.zeros((2, 8, 8, 3)), [0, 0.5]), "Label 0.5"),

@@ -45,6 +45,7 @@ def test_assembled_kernels_follow_set_weights_and_training(model, small_model):
     assert (np.abs(np.diff(seen, axis=0)).max((1, 2)) > 1e-4).all()
 
 
+@pytest.mark.only_on("jax", "tensorflow")
 def test_repeated_calls_are_not_traced_again(small_model, monkeypatch):
     model = small_model()
     model.predict(IMAGES), model.explain(IMAGES)

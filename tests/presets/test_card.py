@@ -4,7 +4,8 @@ import re
 import pytest
 from huggingface_hub import ModelCard
 
-from hxzoo.presets import Record, card
+from hxzoo.presets import Record
+from hxzoo.saving import card
 
 pytestmark = pytest.mark.only_on("torch")
 AWKWARD = [

@@ -29,15 +29,6 @@ def test_a_keras_file_with_its_optimizer():
     assert model.optimizer.iterations.numpy() == RECORDED["steps"] > 0
 
 
-def test_the_weights_of_a_new_head_without_a_gain():
-    model = hxzoo.from_preset(FIXTURES / "preset_v1", num_classes=2)
-    model.get_layer("head_logits").gain.assign(5)
-    model.optimizer.build(model.trainable_variables)
-    model.load_weights(FIXTURES / "new_head_v1.weights.h5")
-    expected = np.load(FIXTURES / "new_head_v1.npy")
-    np.testing.assert_allclose(model.predict(IMAGES), expected, atol=1e-4)
-
-
 @pytest.mark.only_on("torch", "tensorflow")
 def test_a_tree():
     tree = hxzoo.from_preset(FIXTURES / "tree_v1")
@@ -46,7 +37,7 @@ def test_a_tree():
 
 
 @pytest.mark.only_on("torch")
-@pytest.mark.parametrize("imports", ["hxzoo, keras", "keras, hxzoo"])
+@pytest.mark.parametrize("imports", ["hxzoo.trees, keras", "keras, hxzoo"])
 def test_stock_keras_opens_presets_in_either_order_of_imports(imports):
     program = f"""
 import sys; sys.modules.update(tensorflow=None, jax=None)  # as with torch alone, and quicker

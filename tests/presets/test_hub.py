@@ -7,7 +7,7 @@ from hub_server import TOKEN, Repo
 from huggingface_hub import constants
 
 import hxzoo
-from hxzoo.presets import files
+from hxzoo.saving import files
 
 pytestmark = pytest.mark.only_on("torch")
 ADDRESS, WEIGHTS = "hf://me/pets", "model.weights.h5"

@@ -9,7 +9,7 @@ import keras
 import pytest
 
 import hxzoo
-from hxzoo.presets import files
+from hxzoo.saving import files
 
 pytestmark = pytest.mark.only_on("torch")
 CONFIG, WEIGHTS, RECORD = "config.json", "model.weights.h5", "preset.json"

@@ -13,8 +13,8 @@ import pytest
 
 import hxzoo
 from hxzoo.presets import Record
-from hxzoo.presets.record import read_verified
-from hxzoo.presets.saving import update_record
+from hxzoo.saving.record import read_verified
+from hxzoo.saving.writing import update_record
 
 pytestmark = pytest.mark.only_on("torch")
 
@@ -22,7 +22,7 @@ pytestmark = pytest.mark.only_on("torch")
 SAVER = """
 import os, sys
 from pathlib import Path
-from hxzoo.presets import files
+from hxzoo.saving import files
 import filelock
 
 target, last_step, *sources = sys.argv[1:]

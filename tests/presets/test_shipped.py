@@ -12,8 +12,8 @@ from mnist_teacher import MNIST, load_mnist
 from scipy import stats
 
 import hxzoo
-from hxzoo.presets import card, files
-from hxzoo.presets.saving import describe
+from hxzoo.saving import card, files
+from hxzoo.saving.writing import describe
 
 pytestmark = pytest.mark.only_on("torch")
 RECORDS = {record.name: record for record in hxzoo.list_presets()}

@@ -9,11 +9,11 @@ import numpy as np
 
 from hxzoo import layers
 from hxzoo.layers.hypercomplex import resolve_algebra
+from hxzoo.models.blocks import Blocks
 from hxzoo.models.classifier import Classifier
 from hxzoo.models.conversion.fading import Crossfade, Fade, FadingConv, FadingHead, FadingNorm
 from hxzoo.models.conversion.kernels import column_norms, fold_colours, nearest_kronecker_sum
 from hxzoo.models.conversion.plan import INPUT, Plan, Step
-from hxzoo.models.parts import Parts
 from hxzoo.typing import Tensor
 
 _SMOOTHER = {
@@ -51,13 +51,13 @@ class Builder:
     """
 
     plan: Plan
-    parts: Parts
+    parts: Blocks
     smooth: bool = False
     fade: Fade | None = None
 
     def original(self) -> "Builder":
         """The builder of the network as it was trained."""
-        return Builder(self.plan, Parts(b=None, dtype=self.parts.dtype))
+        return Builder(self.plan, Blocks(b=None, dtype=self.parts.dtype))
 
     def fading(self) -> "Builder":
         """The builder of the network that a recovery trains."""

@@ -7,18 +7,18 @@ from typing import Any
 import keras
 import numpy as np
 
-import hxzoo
 from hxzoo import data
 from hxzoo.arguments import whole
+from hxzoo.graph.config import resolve_dtype
 from hxzoo.layers.hypercomplex import resolve_algebra
 from hxzoo.models import streams
+from hxzoo.models.blocks import Blocks
 from hxzoo.models.classifier import Classifier
 from hxzoo.models.conversion.building import Builder
 from hxzoo.models.conversion.from_keras import read_keras
 from hxzoo.models.conversion.from_timm import read_timm
 from hxzoo.models.conversion.recovery import Recovery
-from hxzoo.models.editing import resolve_dtype
-from hxzoo.models.parts import Parts
+from hxzoo.saving.record import Record
 from hxzoo.typing import Tensor
 
 _REAL_RATE, _HYPERCOMPLEX_RATE = 0.01, 0.018  # a Kronecker sum starts further from the original
@@ -78,7 +78,7 @@ def convert(
         raise ValueError(f"{plan.name} does not end in a dense layer, so pass `num_classes`.")
     if class_names is not None:
         plan.class_names = list(class_names)
-    parts = Parts(n, algebra, b, dtype=resolve_dtype(dtype))
+    parts = Blocks(n, algebra, b, dtype=resolve_dtype(dtype))
     builder = Builder(plan, parts, smooth and b is not None)
     unchanged = n == 1 and b is None
     result = builder.classifier(Classifier if unchanged else Converted, num_classes)
@@ -86,7 +86,7 @@ def convert(
         rate = _REAL_RATE if n == 1 else _HYPERCOMPLEX_RATE
         # Out of sight of Keras's tracking: the classifier's weights are those that it will keep.
         vars(result)["_pending"] = Recovery(builder, result), recovery_steps, rate
-    result.start_from(hxzoo.presets.Record(plan.name))
+    result.start_from(Record(plan.name))
     return result
 
 
@@ -125,7 +125,7 @@ class Converted(Classifier):
         dataset = images.for_training(size, batch_size)
         recovery.run(dataset, steps, learning_rate or rate, checkpoints, **options)
         recovery.hand_over(self)
-        for stale in ("_pending", "_frozen"):
+        for stale in ("_pending", "_inference"):
             self.__dict__.pop(stale, None)
         self.train_function = self.test_function = self.predict_function = None
         object.__setattr__(self, "__class__", Classifier)

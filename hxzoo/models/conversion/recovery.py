@@ -10,10 +10,10 @@ from keras import ops
 
 from hxzoo import data
 from hxzoo.data.augment import Augment
+from hxzoo.graph.inference import compiled
 from hxzoo.models.checkpoints import fit_resumably
 from hxzoo.models.classifier import Classifier
 from hxzoo.models.conversion.building import Builder
-from hxzoo.models.frozen import Frozen
 from hxzoo.ops import epsilon
 from hxzoo.optimizers.muon import Annealing, Muon
 from hxzoo.typing import Tensor
@@ -108,7 +108,7 @@ class Recovery(keras.Model):
             maps = keras.tree.flatten(self._probe(images, training=False))
             return [ops.stack(ops.moments(ops.cast(x, "float32"), (0, 1, 2))) for x in maps]
 
-        found = Frozen.of(self._probe).compile("moments", moments)(images)
+        found = compiled(self._probe, "moments", moments)(images)
         for norm, pair in zip(self._norms, found, strict=True):
             mean, variance = ops.convert_to_numpy(pair)
             norm.calibrate(mean, np.sqrt(np.maximum(variance, 0)))

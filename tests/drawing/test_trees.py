@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from hxzoo.report import trees
+from hxzoo.drawing import trees
 
 CHAINS = np.array([[0, 0], [1, 0], [2, 1]])
 

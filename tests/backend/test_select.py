@@ -24,22 +24,30 @@ def run(code, home, installed=(), **variables):
     [
         (["jax"], None, "jax"),
         (["jax"], "tensorflow", "jax"),
-        (["jax", "tensorflow", "torch"], None, "torch"),
+        (["jax", "tensorflow", "torch"], None, "tensorflow"),
+        (["jax", "torch"], None, "torch"),
         (["jax", "torch"], "jax", "jax"),
     ],
 )
-def test_an_installed_backend_is_chosen_and_stays_chosen(installed, configured, expected, tmp_path):
+def test_an_installed_backend_is_chosen_and_nothing_written(
+    installed, configured, expected, tmp_path
+):
     if configured:
         (tmp_path / "keras.json").write_text(json.dumps({"backend": configured}))
     result = run("import hxzoo, os; print(os.environ['KERAS_BACKEND'])", tmp_path, installed)
     assert (result.stdout.strip(), result.stderr) == (expected, "")
-    assert json.loads((tmp_path / "keras.json").read_text())["backend"] == (configured or expected)
+    assert (tmp_path / "keras.json").exists() == bool(configured)
 
 
 def test_without_a_backend_it_says_what_to_install(tmp_path):
     assert "pip install torch" in run("import hxzoo", tmp_path).stderr
-    result = run("import hxzoo; hxzoo.layers", tmp_path, ["torch"], KERAS_BACKEND="jax")
-    assert "ImportError: KERAS_BACKEND is 'jax'" in result.stderr.splitlines()[-1]
+    result = run("import hxzoo", tmp_path, ["torch"], KERAS_BACKEND="jax")
+    assert "KERAS_BACKEND is 'jax', which is not installed" in result.stderr
+
+
+def test_importing_installs_no_hook(tmp_path):
+    code = "import sys; before = [*sys.meta_path]; import hxzoo; print(sys.meta_path == before)"
+    assert run(code, tmp_path, ["torch"]).stdout.strip() == "True"
 
 
 def test_listing_presets_imports_nothing_heavy():

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
+from hxzoo.drawing.explanations import heat
 from hxzoo.ops import epsilon
-from hxzoo.report.explanations import heat
 
 _LEVEL_COLOURS = ("#d1495b", "#2a6fbb", "#2e9467", "#8e5bb5", "#c9820a")
 _NODE, _LABEL, _COLUMN, _ROW = 0.92, 0.3, 1.04, 1.62  # inches

@@ -8,9 +8,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from hxzoo.presets import card, files
-from hxzoo.presets.files import CARD, CONFIG, METADATA, RECORD, WEIGHTS
-from hxzoo.presets.record import CHECKED, Record, checksum
+from hxzoo.saving import card, files
+from hxzoo.saving.files import CARD, CONFIG, METADATA, RECORD, WEIGHTS
+from hxzoo.saving.record import CHECKED, Record, checksum
 
 
 def save_to_preset(
@@ -87,14 +87,14 @@ def _uncompiled(model: Any) -> Any:
     """A copy without an optimizer, which shows that the model will load again."""
     import keras
 
-    from hxzoo.models import Classifier, editing
-    from hxzoo.presets import safety
+    from hxzoo.graph import config as editing
+    from hxzoo.saving import safety
 
     if not model.built:
         raise ValueError(f"{model.name!r} has no weights yet. Call it on a batch, then save it.")
     safety.check_config(keras.saving.serialize_keras_object(model) | {"compile_config": None})
     with safety.limited():  # a classifier's copy computes in float32, as all machines can
-        return editing.rebuilt(model, "float32" if isinstance(model, Classifier) else None)
+        return editing.rebuilt(model, "float32" if hasattr(model, "backbone") else None)
 
 
 def _serialised(model: Any, scratch: Path) -> dict[str, bytes]:

@@ -8,8 +8,8 @@ from pathlib import Path
 from types import UnionType
 from typing import Any, get_args, get_origin
 
-from hxzoo.presets import files
-from hxzoo.presets.files import CONFIG, RECORD, WEIGHTS
+from hxzoo.saving import files
+from hxzoo.saving.files import CONFIG, RECORD, WEIGHTS
 
 FORMAT = 1
 CHECKED = (CONFIG, WEIGHTS)

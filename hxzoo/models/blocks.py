@@ -19,7 +19,7 @@ _NORMS = {
 
 
 @dataclass(frozen=True)
-class Parts:
+class Blocks:
     """Applies layers of one kind. `b=None` is a plain network: batch norm, ReLU, and no MaxOut."""
 
     n: int = 1

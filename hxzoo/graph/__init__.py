@@ -1,0 +1,1 @@
+"""Keras graphs: reading them, and running them at fixed weights."""

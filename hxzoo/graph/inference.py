@@ -1,0 +1,134 @@
+"""Inference: kernels are assembled once for each set of weights, and functions compiled once.
+
+Nothing here trusts a counter or a flag. Each call compares the weights, by value, with the private
+copy that the kernels were assembled from, and then computes on that copy alone.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+
+from hxzoo.backend import hooks, private
+from hxzoo.layers import mode
+from hxzoo.typing import Tensor
+
+# The pixels of one pass. A CPU is fastest while a pass's activations stay in its cache.
+_CPU_PIXELS, _ACCELERATOR_PIXELS = 8 * 224**2, 128 * 224**2
+_LARGEST_PASS = 256
+_PROGRAMS = 16  # kept for one model; each takes megabytes
+_SETTINGS = (bool, int, float, str, keras.DTypePolicy)
+
+
+def compiled(model: keras.Model, key: Hashable, function: Callable[..., Any]) -> Callable[..., Any]:
+    """Return `function` of tensors, at the model's present weights and without gradients.
+
+    It is compiled once for each `key`, so the key must tell apart all that it closes over. A model
+    with code of the user's own runs eagerly, as in a direct call, since that code may do anything.
+    """
+    layers = private.all_layers(model)
+    signature = _signature(model, layers)
+    engine = getattr(model, "_inference", None)
+    if engine is None or engine.signature != signature:
+        engine = model._inference = _Engine(model, layers, signature)
+    return functools.partial(engine.run, _Program(key, function), engine.state())
+
+
+def _signature(model: keras.Model, layers: Sequence[keras.Layer]) -> list[Any]:
+    """All but the weights' values that a compiled function takes for constant."""
+    settings = [
+        [
+            value
+            for name, value in list(vars(layer).items())
+            if (isinstance(value, _SETTINGS) and name[0] != "_") or name == "activation"
+        ]
+        for layer in layers
+        if layer is not model  # whose attributes change with each `fit`
+    ]
+    policies = [layer.compute_dtype for layer in layers]
+    return [[*map(id, layers)], [*map(id, model.variables)], settings, policies]
+
+
+def _is_pure(layer: keras.Layer) -> bool:
+    """Whether a layer is surely a function of its inputs, weights and settings."""
+    code = [type(layer), getattr(layer, "activation", None) or type(layer)]
+    ours = all(getattr(c, "__module__", "").split(".")[0] in ("keras", "hxzoo") for c in code)
+    return ours and not isinstance(layer, keras.layers.Lambda)
+
+
+class _Program:
+    """A function, known by its key."""
+
+    def __init__(self, key: Hashable, function: Callable[..., Any]) -> None:
+        self.key, self.function = key, function
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Program) and other.key == self.key
+
+
+class _State(NamedTuple):
+    weights: list[Tensor]
+    prepared: list[Tensor]
+
+
+class _Engine:
+    def __init__(self, model: keras.Model, layers: Sequence[keras.Layer], signature: Any) -> None:
+        self.signature, self.variables = signature, model.variables
+        self.pure = all(map(_is_pure, layers))
+        ready = (x for x in layers if isinstance(x, mode.Preparable) and x.built)
+        self.layers = list(filter(_is_pure, ready))
+        self.prepare = hooks.jit(self._prepare)
+        self.program = functools.lru_cache(_PROGRAMS)(self._compile)
+        self.last: _State | None = None
+
+    def state(self) -> _State:
+        state = self.last
+        if state is None or not all(map(hooks.holds, self.variables, state.weights)):
+            weights = hooks.snapshot(self.variables)
+            state = self.last = _State(weights, hooks.constants(self.prepare(weights)))
+        return state
+
+    def run(self, program: _Program, state: _State, *arrays: Any) -> Any:
+        return self.program(program, *(tuple(array.shape) for array in arrays))(state, *arrays)
+
+    def _holding(self, weights: Sequence[Tensor]) -> keras.StatelessScope:
+        return keras.StatelessScope(list(zip(self.variables, weights, strict=True)))
+
+    def _prepare(self, weights: Sequence[Tensor]) -> list[Tensor]:
+        with self._holding(weights):
+            return [layer.prepare() for layer in self.layers]
+
+    def _compile(self, program: _Program, *shapes: tuple[int, ...]) -> Callable[..., Any]:
+        def pure(state: _State, *tensors: Tensor) -> Any:
+            prepared = dict(zip(map(id, self.layers), state.prepared, strict=True))
+            with self._holding(state.weights), mode.using(gradient="none", prepared=prepared):
+                return program.function(*tensors)
+
+        return hooks.jit(pure, eager=not self.pure)
+
+
+def pass_size(*shapes: Sequence[int], copies: int = 1) -> int:
+    """How many examples to run at once, if each has `copies` of the largest of `shapes`."""
+    budget = _ACCELERATOR_PIXELS if hooks.on_accelerator() else _CPU_PIXELS
+    fitting = budget // (copies * max(math.prod(shape) for shape in shapes))
+    return 1 << max(min(fitting, _LARGEST_PASS).bit_length() - 1, 0)
+
+
+def in_passes(
+    function: Callable[..., Any], size: int, *arrays: np.ndarray
+) -> Iterator[tuple[slice, list[np.ndarray]]]:
+    """Apply `function` to `size` rows of `arrays` at a time; yield the rows and the results.
+
+    A short last pass is filled up to a power of two, so that few shapes are ever compiled.
+    """
+    for start in range(0, len(arrays[0]), size):
+        count = min(size, len(arrays[0]) - start)
+        rows = start + np.arange(min(size, 1 << (count - 1).bit_length())) % count
+        results = keras.tree.flatten(function(*(array[rows] for array in arrays)))
+        yield slice(start, start + count), [hooks.to_numpy(r)[:count] for r in results]

@@ -1,0 +1,60 @@
+"""The first layer of a B-cos network."""
+
+from typing import Any
+
+import keras
+from keras import ops
+
+from hxzoo.arguments import per_axis
+from hxzoo.layers import mode
+from hxzoo.typing import Shape, Tensor
+
+register = keras.saving.register_keras_serializable(package="hxzoo")
+
+
+class FullPrecision(keras.layers.Layer):
+    """A layer that stays in float32 under mixed precision."""
+
+    dynamic_linear = True
+
+    def __init__(self, dtype: Any = None, **kwargs: Any) -> None:
+        wide = keras.dtype_policies.get(dtype).compute_dtype == "float64"
+        super().__init__(dtype="float64" if wide else "float32", **kwargs)
+
+
+@register
+class PixelEncoding(FullPrecision):
+    """RGB in 0–255 (B, H, W, 3) -> [r, g, b, 1 − r, 1 − g, 1 − b] in 0–1 (B, *image_size, 6).
+
+    Every colour then has a direction of its own, so that weights aligned with it show it, and dark
+    pixels weigh as much as bright ones.
+
+    Args:
+        image_size: the whole picture is resized to this, with antialiasing. None keeps its size.
+    """
+
+    def __init__(self, image_size: Any = None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.image_size: Any = None if image_size is None else per_axis("image_size", image_size, 2)
+        self.input_spec = keras.InputSpec(ndim=4, axes={-1: 3})
+
+    def resize(self, images: Tensor) -> Tensor:
+        """The pictures that the network sees, still in 0–255."""
+        images = ops.cast(images, self.compute_dtype)
+        if self.image_size in (None, tuple(images.shape[1:3])):
+            return images
+        return ops.image.resize(
+            images, self.image_size, antialias=True, data_format="channels_last"
+        )
+
+    def call(self, images: Tensor) -> Tensor:
+        if (encoded := mode.current().encoded) is not None:
+            return encoded
+        rgb = self.resize(images) / 255
+        return ops.concatenate([rgb, 1 - rgb], axis=-1)
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return (input_shape[0], *(self.image_size or input_shape[1:3]), 6)
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"image_size": self.image_size}
