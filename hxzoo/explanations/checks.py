@@ -10,6 +10,7 @@ import keras
 import numpy as np
 
 from hxzoo import layers
+from hxzoo.graph.walk import operations
 
 _STOCK = keras.layers
 _KERNELS = (
@@ -93,3 +94,18 @@ def check_sums(leaves: list[Any], contributions: np.ndarray, expected: np.ndarra
             "The contributions do not add up to the output, so the model is not dynamic linear. "
             "Look for a LogitLayer that is not last, or for an operation between its layers."
         )
+
+
+def check_model(model: keras.Model) -> layers.PixelEncoding | None:
+    """Refuse a model that is surely not dynamic linear; return its encoding, if any."""
+    return check_layers(operations(model))
+
+
+def explains_pixels(model: keras.Model) -> bool:
+    """Whether a model passes `check_model`, and starts with an encoding."""
+    return has_pixel_maps(operations(model))
+
+
+def check_totals(model: keras.Model, contributions: np.ndarray, expected: np.ndarray) -> None:
+    """Refuse contributions (B, T, ...) that miss `expected` (B, T) by more than rounding could."""
+    check_sums(operations(model), contributions, expected)

@@ -2,13 +2,17 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import keras
+import numpy as np
 
 from hxzoo import layers
 from hxzoo.arguments import one_of
-from hxzoo.typing import Tensor
+from hxzoo.typing import Ints, Tensor
+
+Algebra: TypeAlias = str | np.ndarray
+DType: TypeAlias = str | keras.DTypePolicy | None
 
 _NORMS = {
     None: None,
@@ -23,13 +27,13 @@ class Blocks:
     """Applies layers of one kind. `b=None` is a plain network: batch norm, ReLU, and no MaxOut."""
 
     n: int = 1
-    algebra: Any = "learned"
+    algebra: Algebra = "learned"
     b: float | None = 2
     max_out: int = 1
     norm_name: str | None = None
-    dtype: Any = None
+    dtype: DType = None
 
-    def encode(self, image_size: Any) -> tuple[Tensor, Tensor]:
+    def encode(self, image_size: Ints | None) -> tuple[Tensor, Tensor]:
         """The input, RGB of any size, and its six channels."""
         images = keras.Input((None, None, 3), name="images")
         return images, layers.PixelEncoding(image_size, dtype=self.dtype, name="encoding")(images)
@@ -39,7 +43,7 @@ class Blocks:
     ) -> Tensor:
         """A convolution. A B-cos one multiplies its output by `gain` / √(size² · channels)."""
         options = {"padding": "same", "n": self.n, "algebra": self.algebra, "dtype": self.dtype}
-        options |= more | {"name": name}
+        options |= more | {"name": name, "data_format": "channels_last"}
         if self.b is None:
             options.setdefault("use_bias", False)
             return layers.PHConv2D(filters, size, **options)(x)

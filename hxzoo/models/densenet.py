@@ -2,29 +2,30 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import keras
 
 from hxzoo.graph.config import resolve_dtype
-from hxzoo.models.blocks import Blocks
+from hxzoo.models.blocks import Algebra, Blocks, DType
 from hxzoo.models.classifier import Classifier
+from hxzoo.models.registry import register_builder
 from hxzoo.optimizers import Muon
-from hxzoo.typing import Tensor
+from hxzoo.typing import Ints, Tensor
 
 _BLOCKS = (6, 12, 24, 16)
 
 
+@register_builder
 def DenseNet(
     num_classes: int = 10,
     n: int = 1,
     b: float | None = 2,
     max_out: int = 2,
     norm: str | None = None,
-    image_size: Any = 224,
-    dtype: Any = None,
+    image_size: Ints | None = 224,
+    dtype: DType = None,
     *,
-    algebra: Any = "learned",
+    algebra: Algebra = "learned",
     growth: int = 32,
     bottleneck: int = 4,
     blocks: Sequence[int] = _BLOCKS,
@@ -37,7 +38,7 @@ def DenseNet(
         b: the B of the B-cos layers. None is a plain network, with batch norm and ReLU.
         max_out: the MaxOut units of a B-cos layer.
         norm: a B-cos network's uncentred norm: None, "batch", "position" or "layer".
-        image_size: pictures are resized to this. None leaves them as they are.
+        image_size: images are resized to this. None leaves them as they are.
         dtype: a Keras dtype policy, or "auto" for the fastest on this machine.
         growth: the channels that each dense layer adds. The stem has twice as many.
         bottleneck: a dense layer's inner width, in units of `growth`.

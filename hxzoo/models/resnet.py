@@ -1,25 +1,27 @@
 """The residual network."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import keras
 
 from hxzoo.graph.config import resolve_dtype
-from hxzoo.models.blocks import Blocks
+from hxzoo.models.blocks import Algebra, Blocks, DType
 from hxzoo.models.classifier import Classifier
+from hxzoo.models.registry import register_builder
+from hxzoo.typing import Ints
 
 
+@register_builder
 def ResNet(
     num_classes: int = 10,
     n: int = 1,
     b: float | None = 2,
     max_out: int = 1,
     norm: str | None = "batch",
-    image_size: Any = 160,
-    dtype: Any = None,
+    image_size: Ints | None = 160,
+    dtype: DType = None,
     *,
-    algebra: Any = "learned",
+    algebra: Algebra = "learned",
     widths: Sequence[int] = (96, 96, 192, 192, 384),
     stem_width: int = 48,
     blur: int = 2,
@@ -27,7 +29,7 @@ def ResNet(
 ) -> Classifier:
     """A compiled residual classifier. The arguments that it shares are those of `DenseNet`.
 
-    A real-valued 5×5 stem halves the picture, and so does each block with a new width. Blocks halve
+    A real-valued 5×5 stem halves the image, and so does each block with a new width. Blocks halve
     by average pooling, since strided convolutions fill explanations with coloured grain.
 
     Args:

@@ -132,6 +132,7 @@ class Builder:
         n, fixed = resolve_algebra(parts.n, parts.algebra)
         options: dict[str, Any] = step.options | {"dtype": parts.dtype, "name": step.name}
         options |= {"filters": kernel.shape[-1], "kernel_size": kernel.shape[:2]}
+        options["data_format"] = "channels_last"
         real = n == 1 or first or min(kernel.shape[2], kernel.shape[3] // groups) < n
         if not real:
             options |= {"n": n, "algebra": parts.algebra}

@@ -1,0 +1,36 @@
+"""The builders, by name. A preset without weights names one, and the matrix test runs them all."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from hxzoo.arguments import one_of
+from hxzoo.models.classifier import Classifier
+
+Builder = TypeVar("Builder", bound=Callable[..., Classifier])
+_BUILDERS: dict[str, Callable[..., Classifier]] = {}
+
+
+def register_builder(builder: Builder) -> Builder:
+    """Decorate a function that returns a `Classifier`, to make it known by its name.
+
+    It must take `num_classes`, `n`, `algebra`, `b`, `image_size` and `dtype`.
+    """
+    known = _BUILDERS.get(builder.__name__, builder)
+    if known.__module__ != builder.__module__:
+        raise ValueError(f"{known.__module__} already has a builder named {builder.__name__!r}.")
+    _BUILDERS[builder.__name__] = builder
+    return builder
+
+
+def list_builders() -> list[str]:
+    """The names of the registered builders."""
+    return sorted(_BUILDERS)
+
+
+def get_builder(name: str) -> Callable[..., Classifier]:
+    """The builder of this name.
+
+    Example:
+        >>> model = hxzoo.models.get_builder("ResNet")(num_classes=5, n=3)
+    """
+    return _BUILDERS[one_of("builder", name, list_builders())]
