@@ -7,6 +7,7 @@ from typing import Any
 import hxzoo
 from hxzoo.arguments import whole
 from hxzoo.report import html
+from hxzoo.saving.record import Record
 from hxzoo.storage import write_atomically
 
 
@@ -38,8 +39,17 @@ def write_html(
             f"A report is of an hxzoo classifier or a SurrogateTree, and this is a "
             f"{type(model).__name__}. Convert it with `hxzoo.convert`, or fit a tree to it."
         )
-    title = title or getattr(getattr(model, "origin", None), "name", None) or model.name
-    page = html.render(**describe(model, images, limit, **options), title=title)
+    record = getattr(model, "origin", None) or Record(model.name)
+    if record.class_names not in (None, list(model.class_names)):  # the card of another head
+        record = Record(f"Fine-tuned from {record.name}")
+    facts = {"title": title or record.name, "about": record.description, "limits": _limits(record)}
+    page = html.render(**facts | describe(model, images, limit, **options))
     # A file's name may hold bytes that are no text.
     write_atomically(path, lambda draft: draft.write_text(page, "utf-8", "replace"))
     return path
+
+
+def _limits(record: Record) -> list[str]:
+    """The card's limits. If it says nothing of clinical use, the model is not for it."""
+    silent = not any("clinical" in limit.lower() for limit in record.limits)
+    return ["Not for clinical use."] * silent + list(record.limits)
