@@ -1,7 +1,7 @@
 """Figures, and reports in HTML."""
 
 from hxzoo.drawing.atlases import plot_atlases
-from hxzoo.drawing.explanations import picture_grid, plot_explanations
+from hxzoo.drawing.explanations import picture_grid
 from hxzoo.drawing.notebook import notebook_html
 from hxzoo.report.gallery import side_by_side
 from hxzoo.report.page import write_html
@@ -10,7 +10,6 @@ __all__ = [
     "notebook_html",
     "picture_grid",
     "plot_atlases",
-    "plot_explanations",
     "side_by_side",
     "write_html",
 ]
