@@ -1,7 +1,7 @@
 """Figures of the units of an atlas."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 from PIL import Image
@@ -9,7 +9,19 @@ from PIL import Image
 from hxzoo.data.images import to_pillow
 from hxzoo.drawing.explanations import MAX_PANELS, on_white, picture_grid
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 _TILE, _GAP, _UNITS_A_ROW = 96, 3, 4
+
+
+class Units(Protocol):
+    """What a figure needs of an `Atlas`."""
+
+    @property
+    def units(self) -> np.ndarray: ...
+
+    def crops(self) -> list[list[tuple[np.ndarray, np.ndarray]]]: ...
 
 
 def mosaic(crops: Sequence[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
@@ -23,9 +35,9 @@ def mosaic(crops: Sequence[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
     return np.hstack(columns)[:-_GAP, :-_GAP]
 
 
-def plot_atlases(atlases: Mapping[str, Any]) -> Any:
+def plot_atlases(atlases: Mapping[str, Units]) -> "Figure":
     """A matplotlib figure of titled atlases: a column for each, or rows of four for only one."""
-    if not 0 < sum(map(len, atlases.values())) <= MAX_PANELS:
+    if not 0 < sum(len(a.units) for a in atlases.values()) <= MAX_PANELS:
         raise ValueError(
             f"A figure holds 1 to {MAX_PANELS} units. Plot a part of an atlas, such as atlas[:16]."
         )

@@ -4,7 +4,10 @@ import base64
 import html
 import io
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _FIGURE = (
     '<div><img src="data:image/png;base64,{}" alt="" style="max-width: 100%">'
@@ -12,7 +15,7 @@ _FIGURE = (
 )
 
 
-def notebook_html(figures: Sequence[tuple[Any, str]]) -> str:
+def notebook_html(figures: Sequence[tuple["Figure", str]]) -> str:
     """Matplotlib figures, each above its text, for a `_repr_html_`."""
     parts = []
     for figure, text in figures:

@@ -1,27 +1,30 @@
 """What each unit of a layer responds to: the neuron atlas of the PHB-cos paper's Fig. 2."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import keras
 import numpy as np
 from keras import ops
 
-from hxzoo import data
 from hxzoo.arguments import whole
+from hxzoo.data.inputs import as_dataset
 from hxzoo.drawing.atlases import plot_atlases
 from hxzoo.drawing.notebook import notebook_html
 from hxzoo.explanations import colour
-from hxzoo.explanations.checks import check_layers
+from hxzoo.explanations.checks import check_model
 from hxzoo.explanations.explanation import Explanation
-from hxzoo.explanations.linear import explain, up_to
+from hxzoo.explanations.linear import explain
 from hxzoo.explanations.targets import resolve_targets
 from hxzoo.graph.inference import compiled, in_passes, pass_size
-from hxzoo.graph.walk import operations
+from hxzoo.graph.walk import up_to
 from hxzoo.ops import epsilon
-from hxzoo.typing import Tensor
+from hxzoo.typing import Images, Targets, Tensor
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _UNITS_SHOWN = 8
 _REACH, _SMALLEST_CROP = 5, 20  # a crop's side in deviations of its weights, and at least in pixels
@@ -45,7 +48,7 @@ class Atlas:
     def __len__(self) -> int:
         return len(self.units)
 
-    def __getitem__(self, rows: Any) -> "Atlas":
+    def __getitem__(self, rows: int | slice | Sequence[int] | np.ndarray) -> "Atlas":
         """The atlas of some of its rows."""
         rows = np.atleast_1d(np.arange(len(self))[rows])
         flat = np.arange(self.examples.size).reshape(self.examples.shape)[rows].ravel()
@@ -69,7 +72,7 @@ class Atlas:
         top = self.examples.shape[1]
         return [crops[start : start + top] for start in range(0, len(crops), top)]
 
-    def plot(self) -> Any:
+    def plot(self) -> "Figure":
         """A matplotlib figure with each unit's crops above their explanations."""
         return plot_atlases({self.layer: self})
 
@@ -83,7 +86,7 @@ class Atlas:
 
 
 def _square_around(mass: np.ndarray) -> tuple[slice, ...]:
-    """The square, within a picture, that holds most of `mass` (H, W)."""
+    """The square, within an image, that holds most of `mass` (H, W)."""
     mass = mass / (mass.sum() or 1)
     places = np.indices(mass.shape).reshape(2, -1)
     centre = places @ mass.ravel()
@@ -95,9 +98,9 @@ def _square_around(mass: np.ndarray) -> tuple[slice, ...]:
 
 def atlas(
     model: keras.Model,
-    images: Any,
+    images: Images,
     layer: str,
-    units: Any = None,
+    units: Targets | None = None,
     top: int = 3,
     limit: int | None = None,
 ) -> Atlas:
@@ -106,18 +109,17 @@ def atlas(
     Only images that are among some unit's best so far are held in memory.
 
     Args:
-        images: an array, files, a folder or a `hxzoo.data.Dataset`.
         layer: the name of a layer of a B-cos network.
         units: the numbers of its channels; by default all.
         limit: keep only this many units: those whose best images stand out most from their others.
     """
     top, part = whole("top", top), up_to(model, layer)
-    encoding: Any = check_layers(operations(part))
+    encoding = check_model(part)
     if encoding is None:
-        raise ValueError("An atlas needs a model of pictures, which starts with a PixelEncoding.")
+        raise ValueError("An atlas needs a model of images, which starts with a PixelEncoding.")
     names = [f"{layer}[{unit}]" for unit in range(part.output.shape[-1])]
     [units] = resolve_targets("all" if units is None else units, 1, names)
-    dataset = images if isinstance(images, data.Dataset) else data.load(images)
+    dataset = as_dataset(images)
 
     def peaks(batch: Tensor) -> Tensor:
         y = part(batch, training=False)
@@ -154,6 +156,6 @@ class _Best:
         self.images = {number: self.images[number] for number in np.unique(self.examples).tolist()}
 
     def prominence(self) -> np.ndarray:
-        """How many deviations each unit's last kept value lies above its mean."""
+        """How many standard deviations each unit's last kept value lies above its mean."""
         mean, square = self.moments / self.count
         return (self.values[-1] - mean) / (np.sqrt((square - mean**2).clip(0)) + epsilon.DIVISOR)

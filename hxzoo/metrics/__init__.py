@@ -1,4 +1,11 @@
-from hxzoo.metrics.colour_fidelity import colour_fidelity, mean_colour_fidelity
+"""Measures of a model's answers, and of its explanations."""
+
+from hxzoo.metrics.colour_fidelity import (
+    colour_fidelity,
+    controlled_colour_fidelity,
+    mean_colour_fidelity,
+)
+from hxzoo.metrics.explanations import measure_explanations
 from hxzoo.metrics.faithfulness import deletion_insertion, random_weights_check
 from hxzoo.metrics.flip_ratio import FlipRatio, FlipRatioLogger
 from hxzoo.metrics.methods import attribute
@@ -18,10 +25,12 @@ __all__ = [
     "auroc",
     "check_tree",
     "colour_fidelity",
+    "controlled_colour_fidelity",
     "deletion_insertion",
     "localisation",
     "map_robustness",
     "mean_colour_fidelity",
+    "measure_explanations",
     "noise_robustness",
     "pointing_game",
     "random_weights_check",

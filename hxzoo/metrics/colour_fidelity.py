@@ -1,12 +1,23 @@
 """How far an explanation shows things in their own colours."""
 
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
+from hxzoo.data.labels import as_rows
 from hxzoo.explanations import Explanation, explain_batches
-from hxzoo.metrics.probing import class_numbers, evenly
+from hxzoo.metrics.probing import class_numbers, spread_sample
+from hxzoo.models import Classifier
 from hxzoo.ops import epsilon
+from hxzoo.typing import Images
+
+
+class ColourFidelity(NamedTuple):
+    """Mean colour fidelities. An explanation that only copies its image scores high on both."""
+
+    true_class: float
+    wrong_class: float
+    """The control: the same for a class that the image does not have."""
 
 
 def colour_fidelity(explanation: Explanation, smooth: int | None = None) -> np.ndarray:
@@ -26,9 +37,23 @@ def colour_fidelity(explanation: Explanation, smooth: int | None = None) -> np.n
     return (opacity * shown * seen).sum(axes) / (spread + epsilon.DIVISOR)
 
 
-def mean_colour_fidelity(model: Any, dataset: Any, images: int = 100) -> float:
-    """The mean for the true class, over `images` that are evenly spread through `dataset`."""
-    dataset = model.align(dataset)
-    sample = dataset.take(evenly(dataset.num_examples, images))
-    batches = explain_batches(model, sample, class_numbers(sample)[:, None])
-    return float(np.concatenate([colour_fidelity(batch) for batch in batches]).mean())
+def controlled_colour_fidelity(
+    model: Classifier, dataset: Images, images: int = 100, seed: int = 0
+) -> ColourFidelity:
+    """The means for the true class and for a wrong one, which `seed` draws for each image.
+
+    They are over `images` that are evenly spread through `dataset`.
+    """
+    sample = spread_sample(model, dataset, images)
+    true = class_numbers(sample)
+    absent = as_rows(np.asarray(sample.labels), model.num_classes) < 0.5
+    wrong = (absent * np.random.default_rng(seed).uniform(1, 2, absent.shape)).argmax(axis=1)
+    batches = explain_batches(model, sample, np.stack([true, wrong], axis=1))
+    values = np.concatenate([colour_fidelity(batch) for batch in batches])
+    kept = np.stack([~absent.all(axis=1), absent.any(axis=1)], axis=1)  # it has such a class
+    return ColourFidelity(*values.mean(axis=0, where=kept).tolist())
+
+
+def mean_colour_fidelity(model: Classifier, dataset: Images, images: int = 100) -> float:
+    """The true class's figure of `controlled_colour_fidelity`. Report it with its control."""
+    return controlled_colour_fidelity(model, dataset, images).true_class

@@ -12,6 +12,7 @@ from hxzoo.metrics import probing
 from hxzoo.metrics.methods import Method, attribute, classes_of
 from hxzoo.metrics.scrambling import scrambled
 from hxzoo.trees.teacher import to_logits
+from hxzoo.typing import Images, Targets
 
 
 class Curves(NamedTuple):
@@ -33,8 +34,8 @@ class Curves(NamedTuple):
 
 def deletion_insertion(
     model: keras.Model,
-    images: Any,
-    targets: Any = None,
+    images: Images,
+    targets: Targets | None = None,
     method: Method = "bcos",
     steps: int = 20,
     smooth: int | None = None,
@@ -48,13 +49,13 @@ def deletion_insertion(
         smooth: the box that smooths each map, by default 15 px. Single pixels would be deleted in
             patterns that upset a network for reasons that have nothing to do with the class.
     """
-    images = probing.as_seen(model, images)
-    classes = _one_class(model, images, targets)
-    smooth = probing.smoothing(min(images.shape[1:3])) if smooth is None else smooth
-    maps = probing.smoothed(attribute(model, images, classes, method, **options), smooth)
+    seen = probing.as_seen(model, images)
+    classes = _one_class(model, seen, targets)
+    smooth = probing.smoothing(min(seen.shape[1:3])) if smooth is None else smooth
+    maps = probing.smoothed(attribute(model, seen, classes, method, **options), smooth)
     inserted = np.tri(whole("steps", steps) + 1, steps, -1, bool)
     curves = []
-    for image, [number], [plane] in zip(images, classes, maps, strict=True):
+    for image, [number], [plane] in zip(seen, classes, maps, strict=True):
         ranks = stats.rankdata(-plane, "ordinal").astype(int).reshape(plane.shape) - 1
         kept = np.vstack([~inserted, inserted])
         outputs = probing.masked_scores(model, image, ranks * steps // plane.size, kept)
@@ -65,8 +66,8 @@ def deletion_insertion(
 
 def random_weights_check(
     model: keras.Model,
-    images: Any,
-    targets: Any = None,
+    images: Images,
+    targets: Targets | None = None,
     method: Method = "bcos",
     layers: str = "all",
     seed: int = 0,
@@ -81,14 +82,14 @@ def random_weights_check(
     Args:
         layers: "all", or "head" for the last layer with a kernel.
     """
-    images = probing.as_seen(model, images)
-    classes = _one_class(model, images, targets)
+    seen = probing.as_seen(model, images)
+    classes = _one_class(model, seen, targets)
     part = model
     if one_of("layers", layers, ["all", "head"]) == "head":
         part = [layer for layer in operations(model) if hasattr(layer, "kernel")][-1]
-    trained = attribute(model, images, classes, method, **options)
+    trained = attribute(model, seen, classes, method, **options)
     with scrambled(part, np.random.default_rng(seed)):
-        random = attribute(model, images, classes, method, **options)
+        random = attribute(model, seen, classes, method, **options)
     a, b = (stats.rankdata(maps.reshape(len(maps), -1), axis=1) for maps in (trained, random))
     a, b = a - a.mean(), b - b.mean()  # all rows of ranks have one mean
     sizes = np.linalg.norm(a, axis=1) * np.linalg.norm(b, axis=1)
@@ -96,7 +97,7 @@ def random_weights_check(
     return np.divide((a * b).sum(axis=1), sizes, out=unchanged, where=sizes > 0)
 
 
-def _one_class(model: keras.Model, images: np.ndarray, targets: Any) -> np.ndarray:
+def _one_class(model: keras.Model, images: np.ndarray, targets: Targets | None) -> np.ndarray:
     classes = classes_of(model, images, targets)
     if classes.shape[1] != 1:
         raise ValueError(

@@ -6,7 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from hxzoo.arguments import one_of, whole
+from hxzoo.data.inputs import image_batches
 from hxzoo.ops import epsilon
+from hxzoo.typing import Images
 
 NOISES = {"gaussian": 0.3, "salt_and_pepper": 0.3, "poisson": 0.2}
 """The kinds of noise, with the amounts of Santhirasekaram et al. (2023)."""
@@ -35,8 +37,9 @@ def add_noise(
 ) -> np.ndarray:
     """Noisy copies of images (B, H, W[, C]), clipped to `value_range`.
 
-    `amount` is, for "gaussian", the deviation as a share of the range; for "poisson", that of the
-    brightest value; and for "salt_and_pepper", the share of pixels that turn black or white.
+    `amount` is, for "gaussian", the standard deviation as a share of the range; for "poisson",
+    that of the brightest value; and for "salt_and_pepper", the share of pixels that turn black or
+    white.
     """
     one_of("kind", kind, NOISES)
     amount = NOISES[kind] if amount is None else amount
@@ -67,7 +70,7 @@ def unit_maps(maps: np.ndarray) -> np.ndarray:
 
 def noise_robustness(
     explainer: Callable[[np.ndarray], np.ndarray],
-    images: np.ndarray,
+    images: Images,
     kind: str = "gaussian",
     amount: float | None = None,
     copies: int = 100,
@@ -82,6 +85,7 @@ def noise_robustness(
         predict: from a batch of images to the model's scores (B, classes).
     """
     whole("copies", copies, least=2)
+    images = np.concatenate(list(image_batches(images, pixels=False)))
     if len(images) < 2:
         raise ValueError(f"The ratio compares two or more images. Received: {len(images)}")
     rng, clean = np.random.default_rng(seed), unit_maps(explainer(images))

@@ -1,18 +1,19 @@
 """The grid pointing game of Böhle et al. (2021), as the PHB-cos paper plays it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 from tqdm import tqdm
 
-from hxzoo import data
 from hxzoo.arguments import whole
 from hxzoo.graph.config import rebuilt
 from hxzoo.graph.inference import pass_size
 from hxzoo.metrics import probing
 from hxzoo.metrics.methods import Method, attribute
+from hxzoo.models import Classifier
+from hxzoo.typing import Images
 
 
 def localisation(maps: np.ndarray, smooth: int | None = None) -> np.ndarray:
@@ -80,15 +81,15 @@ class PointingGame:
 
     def __init__(
         self,
-        model: Any,
-        dataset: data.Dataset,
+        model: Classifier,
+        dataset: Images,
         side: int = 2,
         grids: int = 500,
         seed: int = 0,
         dtype: str | None = None,
         logits: np.ndarray | None = None,
     ) -> None:
-        self.dataset, self.side = model.align(dataset), side
+        self.dataset, self.side = model.align(probing.labelled(dataset)), side
         labels = probing.class_numbers(self.dataset)
         logits = model.predict(self.dataset) if logits is None else logits
         self.examples = draw_grids(logits, labels, side, grids, seed)
@@ -96,7 +97,7 @@ class PointingGame:
         self.size = [side * length for length in self.dataset[0][0].shape[1:3]]
         self.model = rebuilt(model, dtype, self.size)
 
-    def pictures(self, grids: Any) -> np.ndarray:
+    def pictures(self, grids: slice | Sequence[int] | np.ndarray) -> np.ndarray:
         """The pictures (B, H, W, 3) of the grids with these numbers."""
         cells = np.concatenate(list(self.dataset.take(self.examples[grids].ravel()).images()))
         cells = cells.reshape(-1, self.side, self.side, *cells.shape[1:])
@@ -123,8 +124,8 @@ class PointingGame:
 
 
 def pointing_game(
-    model: Any,
-    dataset: data.Dataset,
+    model: Classifier,
+    dataset: Images,
     method: Method = "bcos",
     side: int = 2,
     grids: int = 500,

@@ -1,25 +1,29 @@
 """Running any image model as the measures need it: at its own size, and with parts taken out."""
 
-from typing import Any
-
 import keras
 import numpy as np
 from keras import ops
 from scipy import ndimage
 
-from hxzoo import data, layers
+from hxzoo import layers
 from hxzoo.arguments import whole
-from hxzoo.backend.hooks import to_numpy
-from hxzoo.data.images import is_paths
+from hxzoo.data import Dataset
+from hxzoo.data.inputs import as_dataset, image_batches
 from hxzoo.graph.inference import compiled, in_passes, pass_size
 from hxzoo.graph.walk import operations
-from hxzoo.typing import Tensor
+from hxzoo.models import Classifier
+from hxzoo.typing import Images, Tensor
 
 
-def sample(model: Any, dataset: data.Dataset, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """`count` images at the model's size, evenly spread through `dataset`, and their classes."""
-    dataset = model.align(dataset)
-    dataset = dataset.take(evenly(dataset.num_examples, count))
+def spread_sample(model: Classifier, images: Images, count: int) -> Dataset:
+    """At most `count` of the labelled `images`, evenly spread, in the model's classes and size."""
+    dataset = model.align(labelled(images))
+    return dataset.take(evenly(dataset.num_examples, count))
+
+
+def sample(model: Classifier, images: Images, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The pixels and the classes of `spread_sample`."""
+    dataset = spread_sample(model, images, count)
     return np.concatenate(list(dataset.images())), class_numbers(dataset)
 
 
@@ -28,31 +32,32 @@ def evenly(total: int, count: int) -> np.ndarray:
     return np.unique(np.linspace(0, total - 1, whole("images", count)).astype(int))
 
 
-def class_numbers(dataset: data.Dataset) -> np.ndarray:
-    """Each example's class; its first, where it has several."""
-    if dataset.labels is None:
-        raise ValueError("These images have no labels. Put them in one folder for each class.")
-    return dataset.labels if dataset.labels.ndim == 1 else dataset.labels.argmax(axis=1)
-
-
-def as_seen(model: keras.Model, images: Any) -> np.ndarray:
-    """An array or files as float32 (B, H, W, C), at the size of the model's `PixelEncoding`."""
-    encoding: Any = next(
-        (x for x in operations(model) if isinstance(x, layers.PixelEncoding)), None
-    )
-    if is_paths(images):
-        files = data.load(images).for_inference(encoding and encoding.image_size)
-        images = np.concatenate(list(files.images()))
-    images = to_numpy(images)
-    if encoding:
-        images = data.as_images(images)
-        if encoding.image_size not in (None, images.shape[1:3]):
-            images = to_numpy(encoding.resize(ops.convert_to_tensor(images.astype("float32"))))
-    if images.ndim != 4 or not len(images):
+def labelled(images: Images) -> Dataset:
+    """The dataset of `images`, which must have labels."""
+    if (dataset := as_dataset(images)).labels is None:
         raise ValueError(
-            f"Images must have shape (batch, height, width, channels). Received: {images.shape}"
+            "These images have no labels. Put them in one folder for each class, or pass a table "
+            "with a column `label`. A model's own predictions do not count."
         )
-    return images.astype("float32", copy=False)
+    return dataset
+
+
+def class_numbers(dataset: Dataset) -> np.ndarray:
+    """Each example's class; its first, where it has several."""
+    labels = np.asarray(labelled(dataset).labels)
+    return labels if labels.ndim == 1 else labels.argmax(axis=1)
+
+
+def as_seen(model: keras.Model, images: Images) -> np.ndarray:
+    """Any images as float32 (B, H, W, C), at the size of the model's `PixelEncoding`."""
+    sizes = [x.image_size for x in operations(model) if isinstance(x, layers.PixelEncoding)]
+    batches = image_batches(images, sizes[0] if sizes else None, pixels=bool(sizes))
+    pixels = np.concatenate(list(batches), dtype="float32")
+    if pixels.ndim != 4 or not len(pixels):
+        raise ValueError(
+            f"Images must have shape (batch, height, width, channels). Received: {pixels.shape}"
+        )
+    return pixels
 
 
 def scores(model: keras.Model, images: np.ndarray) -> np.ndarray:
@@ -91,5 +96,5 @@ def smoothed(maps: np.ndarray, smooth: int) -> np.ndarray:
 
 
 def smoothing(side: int) -> int:
-    """The box that the measures use on pictures of this side: 15 px, and less below 140 px."""
+    """The box that the measures use on images of this side: 15 px, and less below 140 px."""
     return min(15, side // 10 | 1)

@@ -1,25 +1,30 @@
 """Several models' explanations, side by side."""
 
 from collections.abc import Mapping
-from typing import Any
 
+import keras
 import numpy as np
+from matplotlib.figure import Figure
 
-import hxzoo
 from hxzoo.data.images import to_pillow
+from hxzoo.data.inputs import as_dataset
 from hxzoo.drawing.explanations import MAX_PANELS, on_white, picture_grid
+from hxzoo.explanations import explain
+from hxzoo.typing import Images, Targets
 
 
-def side_by_side(models: Mapping[str, Any], images: Any, targets: Any = None) -> Any:
+def side_by_side(
+    models: Mapping[str, keras.Model], images: Images, targets: Targets | None = None
+) -> Figure:
     """A matplotlib figure with a row of images, and under it a row for each titled B-cos model.
 
     Args:
-        images: as in `hxzoo.explain`.
         targets: one class for all images, or an array (B, 1); by default each model's prediction.
     """
     rows: list[list[tuple[np.ndarray, str]]] = []
+    dataset = as_dataset(images)  # a generator can be read only once
     for title, model in models.items():
-        e = hxzoo.explain(model, images, targets)
+        e = explain(model, dataset, targets)
         if e.logits.shape[1] > 1 or len(e) * (len(models) + 1) > MAX_PANELS:
             raise ValueError(
                 f"A figure shows one class an image, in at most {MAX_PANELS} panels. "

@@ -7,13 +7,13 @@ import numpy as np
 from scipy.special import expit
 
 from hxzoo import data
+from hxzoo.data.inputs import as_dataset
 from hxzoo.data.labels import as_rows
 from hxzoo.drawing.atlases import mosaic
 from hxzoo.drawing.explanations import heat, on_white
 from hxzoo.explanations import Atlas, atlas, explain, explain_batches
-from hxzoo.explanations.checks import has_pixel_maps
+from hxzoo.explanations.checks import explains_pixels
 from hxzoo.explanations.contrast import difference
-from hxzoo.graph.walk import operations
 from hxzoo.metrics.probing import class_numbers, evenly
 from hxzoo.report.html import picture, short_names
 
@@ -27,9 +27,9 @@ def describe(
     """The values of `model.html`."""
     if images is None:
         raise ValueError("The report of a classifier needs images: a folder, files or an array.")
-    dataset = images if isinstance(images, data.Dataset) else data.load(images)
+    dataset = as_dataset(images)
     dataset, truth, notes = _labelled(model, dataset)
-    exact = has_pixel_maps(operations(model))
+    exact = explains_pixels(model)
     if not exact:
         layers = []
         notes.append("This is not a B-cos network, so there are no explanations and no atlas.")
