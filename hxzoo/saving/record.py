@@ -11,7 +11,7 @@ from typing import Any, get_args, get_origin
 from hxzoo.saving import files
 from hxzoo.saving.files import CONFIG, RECORD, WEIGHTS
 
-FORMAT = 1
+FORMAT = 2
 CHECKED = (CONFIG, WEIGHTS)
 _READINGS = 3  # a save may commit between two files of one reading
 
@@ -30,6 +30,8 @@ class Record:
         pretrained: False for an architecture without weights.
         accuracy: the fraction that `predict` gets right on `split`, or None if not measured.
         metrics: other figures measured on `split`.
+        intervals: the 95% interval, [low, high], of those figures that have one.
+        calibration: how its probabilities were calibrated, or that they were not.
         data: what it was trained on, with its credit.
         recipe: how it was trained.
         started_from: the weights that training began with, or None for random ones.
@@ -58,6 +60,8 @@ class Record:
     limits: list[str] = field(default_factory=list)
     architecture: dict[str, Any] | None = field(default=None, repr=False)
     checksums: dict[str, str] = field(default_factory=dict, repr=False)
+    intervals: dict[str, list[float]] = field(default_factory=dict)
+    calibration: str | None = None
 
     def __post_init__(self) -> None:
         for fact in fields(self):
@@ -66,6 +70,8 @@ class Record:
                 raise ValueError(f"`{fact.name}` must be {kind}. Received: {value!r}")
         if not 0 <= (self.accuracy or 0) <= 1:
             raise ValueError(f"`accuracy` must be a fraction in 0–1. Received: {self.accuracy!r}")
+        if any(len(ends) != 2 for ends in self.intervals.values()):
+            raise ValueError(f"An interval must be [low, high]. Received: {self.intervals}")
         if self.pretrained == bool(self.architecture):
             raise ValueError("A preset must have either trained weights or an `architecture`.")
         if foreign := set(self.checksums) - set(CHECKED):
@@ -93,7 +99,7 @@ class Record:
         return (json.dumps(stored, indent=2, ensure_ascii=False, default=float) + "\n").encode()
 
 
-def _is_a(value: Any, kind: Any) -> bool:
+def _is_a(value: object, kind: Any) -> bool:
     origin, parts = get_origin(kind), get_args(kind)
     if origin is UnionType:
         return any(_is_a(value, part) for part in parts)

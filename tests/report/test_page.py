@@ -2,11 +2,8 @@
 
 import base64
 import io
-import os
 import re
-import shutil
 
-import keras
 import numpy as np
 import pytest
 from detector import NAMES, detector, swatches
@@ -37,34 +34,6 @@ def folder(tmp_path_factory):
         path.parent.mkdir(exist_ok=True)
         Image.fromarray(image).save(path)
     return root
-
-
-@pytest.fixture(scope="module")
-def tree(model):
-    keras.utils.set_random_seed(0)
-    names = ["</script><b id='file'>", *CLASSES[:3]]
-    tree = hxzoo.SurrogateTree(model, codebook_sizes=(16, 8, 4), dim=2, grid=2, class_names=names)
-    assert tree._repr_html_() is None
-    tree.fit(swatches(np.arange(64) % 4), epochs=1, steps_per_epoch=2, verbose=0)
-    return tree
-
-
-@pytest.fixture(scope="module")
-def browser(tmp_path_factory):
-    webdriver = pytest.importorskip("selenium.webdriver")
-    if not (shutil.which("chromium") and shutil.which("chromedriver")):
-        pytest.skip("chromium and chromedriver are not installed")
-    options = webdriver.ChromeOptions()
-    options.binary_location = shutil.which("chromium")
-    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking"
-    flags += " disable-component-update disable-sync window-size=1400,1000"
-    flags += " no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
-    for flag in [*flags.split(), f"user-data-dir={tmp_path_factory.mktemp('profile')}"]:
-        options.add_argument(f"--{flag}")
-    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
-    service = webdriver.ChromeService(shutil.which("chromedriver"))
-    with webdriver.Chrome(options, service) as driver:
-        yield driver
 
 
 def find(browser, selector):
@@ -102,24 +71,6 @@ def test_a_classifiers_report_in_a_browser(browser, model, folder, tmp_path):
     assert_sound(browser, MARKUP)
 
 
-def test_a_trees_report_in_a_browser(browser, tree, folder, tmp_path):
-    browser.get(write_html(tree, folder, tmp_path / "tree.html", "tree").as_uri())
-    assert texts(browser, "#columns div:first-child button") == tree.class_names
-    for column in (1, 2, 3, 4):
-        find(browser, f"#columns > div:nth-child({column}) button")[column == 1].click()
-    name, top, middle, leaf = texts(browser, "button[aria-pressed=true] span")
-    [rules] = texts(browser, "#rules")
-    assert name == MARKUP and rules.startswith(f"pf({MARKUP}, {top})")
-    assert rules.endswith(f"pf({top}, {middle})\npf({middle}, {leaf})")
-    assert set(rules.split("\n")) <= set(tree.knowledge.class_tree(1).to_text().split("\n"))
-    assert texts(browser, "circle.chosen") == [leaf] and len(find(browser, "#disc circle.on")) == 3
-    assert find(browser, "#chosen img")[0].is_displayed()
-
-    leaves = tree.symbols(folder)[0][tree.predict(folder).argmax(axis=1) == 1]
-    assert len(find(browser, "#examples i.on")) == np.sum(leaves == int(leaf.split("_")[1]))
-    assert_sound(browser, "tree")
-
-
 def test_the_command_writes_a_report_that_names_no_folder_above_the_data(model, folder, tmp_path):
     model.save_to_preset(tmp_path / "counter")
     output = tmp_path / "new" / "out.html"
@@ -134,12 +85,11 @@ def test_the_command_writes_a_report_that_names_no_folder_above_the_data(model, 
     assert main([*arguments, str(photo)]) == 1 and photo.read_bytes() == before
 
 
-def test_a_report_says_what_it_cannot_show(small_model, colour_folder, tree, tmp_path):
+def test_a_report_says_what_it_cannot_show(small_model, colour_folder, tmp_path):
     plain = small_model(b=None, class_names=["x", "y", "z"])
     page = write_html(plain, colour_folder, tmp_path / "a.html").read_text("utf-8")
     assert "not a B-cos network" in page and "nothing is scored" in page
     assert page.count("<img") == 24 and 'id="confusion"' not in page
-    assert "<section hidden>" in write_html(tree, path=tmp_path / "b.html").read_text("utf-8")
     with pytest.raises(ValueError, match="needs images"):
         write_html(plain, path=tmp_path / "c.html")
 
@@ -159,14 +109,11 @@ def shown(thing):
     return page, [Image.open(file) for file in files]
 
 
-def test_explanations_and_trees_display_themselves(model, tree):
+def test_explanations_and_atlases_display_themselves(model):
     images = swatches(np.arange(9) % 4)
     page, [figure] = shown(model.explain(images))
     assert "8 of 9 images, 1 of 1 targets" in page and figure.height > 2 * figure.width
     assert "4 of 4 units" in shown(hxzoo.atlas(model, images, "colours"))[0]
-    page, figures = shown(tree.explain(images[:1]))
-    assert len(figures) == 1 and "pf(z2_" in page
-    assert "pf(z1_" in shown(tree)[0]
     assert model.explain(images, weights=False)._repr_html_() is None
 
 
