@@ -45,7 +45,7 @@ def test_a_cut_changed_or_missing_file_is_named(preset, name):
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
-        ({"format": 2, "params": "as they will be"}, "Upgrade hxzoo"),
+        ({"format": 99, "params": "as they will be"}, "Upgrade hxzoo"),
         ({"checksums": {}}, "checksum"),
         ({"checksums": {"../other.h5": "0"}}, "no preset has"),
         ({"class_names": "abc"}, "damaged"),

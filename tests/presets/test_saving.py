@@ -115,7 +115,7 @@ def test_a_folder_that_is_no_preset_is_left_alone(saved, tmp_path):
     for name, content, error in [
         ("config.json", "{}", FileExistsError),
         ("preset.json", '{"equaliser": 3}', ValueError),
-        ("preset.json", '{"format": 2}', ValueError),
+        ("preset.json", '{"format": 99}', ValueError),
     ]:
         (tmp_path / name).write_text(content)
         before = snapshot(tmp_path)
