@@ -12,7 +12,7 @@ from hxzoo.data.images import SAMPLE_PHOTO, as_images, read_image
 
 if TYPE_CHECKING:
     from hxzoo.data.dataset import Dataset
-    from hxzoo.data.inputs import load
+    from hxzoo.data.inputs import load, load_all
 
 __all__ = [
     "SAMPLE_PHOTO",
@@ -21,12 +21,13 @@ __all__ = [
     "as_images",
     "labels",
     "load",
+    "load_all",
     "read_image",
     "sources",
 ]
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("Dataset", "load"):
+    if name in ("Dataset", "load", "load_all"):
         return getattr(importlib.import_module("hxzoo.data.inputs"), name)
     raise AttributeError(f"module 'hxzoo.data' has no attribute {name!r}")

@@ -7,7 +7,6 @@ transform to the whole batch, which on a CPU costs more than training a small ne
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from PIL import Image, ImageEnhance, ImageOps
@@ -24,20 +23,29 @@ _LIGHT = np.array(
 ) * [0.2175, 0.0188, 0.0045]
 
 
-def _warp(image: Image.Image, xy: float = 0, yx: float = 0, x: float = 0, y: float = 0) -> Any:
+def _fill(image: Image.Image) -> tuple[int, ...] | int:
+    """What comes into view from beyond the edge is grey, and outside any mask."""
+    return _GREY if image.mode == "RGB" else 0
+
+
+def _warp(
+    image: Image.Image, xy: float = 0, yx: float = 0, x: float = 0, y: float = 0
+) -> Image.Image:
     width, height = image.size
     matrix = (1, xy, x * width - xy * height / 2, yx, 1, y * height - yx * width / 2)
-    return image.transform(image.size, Image.Transform.AFFINE, matrix, _BILINEAR, fillcolor=_GREY)
+    affine = Image.Transform.AFFINE
+    return image.transform(image.size, affine, matrix, _BILINEAR, fillcolor=_fill(image))
 
 
-# RandAugment's fourteen transforms, of a picture and a signed magnitude in -1 to 1.
+# RandAugment's fourteen transforms, of an image and a signed magnitude in -1 to 1.
+_GEOMETRIC = 6  # the first ones, which a mask follows
 _TRANSFORMS: list[Callable[[Image.Image, float], Image.Image]] = [
     lambda image, m: image,
     lambda image, m: _warp(image, xy=0.3 * m),
     lambda image, m: _warp(image, yx=0.3 * m),
     lambda image, m: _warp(image, x=0.45 * m),
     lambda image, m: _warp(image, y=0.45 * m),
-    lambda image, m: image.rotate(30 * m, _BILINEAR, fillcolor=_GREY),
+    lambda image, m: image.rotate(30 * m, _BILINEAR, fillcolor=_fill(image)),
     lambda image, m: ImageEnhance.Brightness(image).enhance(1 + 0.9 * m),
     lambda image, m: ImageEnhance.Color(image).enhance(1 + 0.9 * m),
     lambda image, m: ImageEnhance.Contrast(image).enhance(1 + 0.9 * m),
@@ -82,21 +90,29 @@ class Augment:
         return RECIPES[one_of("augment", name, RECIPES)]
 
     def __call__(self, image: Image.Image, size: Size, rng: np.random.Generator) -> np.ndarray:
-        """Change one picture, giving uint8 (*size, 3)."""
+        """Change one image, giving uint8 (*size, 3)."""
+        return self.together([image], size, rng)[0]
+
+    def together(
+        self, layers: list[Image.Image], size: Size, rng: np.random.Generator
+    ) -> list[np.ndarray]:
+        """Change an image, and move the masks that follow it in the list in the same way."""
         area, shape, left, top, flip = rng.random(5)
         side, stretch = math.sqrt(1 - area * (1 - self.min_area)), self.stretch ** (shape - 0.5)
         width, height = min(side * stretch, 1), min(side / stretch, 1)
         left, top = left * (1 - width), top * (1 - height)
-        box = np.minimum([left, top, left + width, top + height], 1) * (image.size * 2)
-        image = image.resize(size[::-1], _BILINEAR, tuple(box))
+        box = np.minimum([left, top, left + width, top + height], 1) * (layers[0].size * 2)
+        layers = [layer.resize(size[::-1], _BILINEAR, tuple(box)) for layer in layers]
         if self.flip and flip < 0.5:
-            image = ImageOps.mirror(image)
+            layers = [ImageOps.mirror(layer) for layer in layers]
         for _ in range(self.transforms):
             magnitude = rng.uniform(*self.magnitude) * (-1) ** int(rng.integers(2))
-            image = _TRANSFORMS[rng.integers(len(_TRANSFORMS))](image, magnitude)
+            kind = rng.integers(len(_TRANSFORMS))
+            count = len(layers) if kind < _GEOMETRIC else 1
+            layers[:count] = [_TRANSFORMS[kind](layer, magnitude) for layer in layers[:count]]
         if self.jitter or self.lighting:
-            image = image.convert("RGB", self._colour_matrix(image, rng))
-        return np.asarray(image)
+            layers[0] = layers[0].convert("RGB", self._colour_matrix(layers[0], rng))
+        return [np.asarray(layer) for layer in layers]
 
     def _colour_matrix(self, image: Image.Image, rng: np.random.Generator) -> tuple[float, ...]:
         """Saturation, contrast, brightness and lighting, as one affine map of the colours."""

@@ -1,6 +1,7 @@
 """Batches of examples, streamed from a source."""
 
 import copy
+import functools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future
@@ -9,13 +10,15 @@ from typing import Any, Self
 
 import keras
 import numpy as np
+from PIL import Image
 
 from hxzoo.arguments import per_axis, whole
-from hxzoo.data import distribution, progress, sources
+from hxzoo.data import copies, distribution, groups, progress, sources
 from hxzoo.data.augment import Augment
 from hxzoo.data.images import Size, resize, to_pillow
 from hxzoo.data.labels import as_rows
 from hxzoo.data.sources import Source
+from hxzoo.typing import Ints
 
 DEFAULT_SIZE = (224, 224)
 _BATCHES_AHEAD = 2
@@ -39,7 +42,7 @@ class Dataset(keras.utils.PyDataset):
     def __init__(
         self,
         source: Source,
-        image_size: Any = None,
+        image_size: Ints | None = None,
         batch_size: int = 32,
         augment: Augment | str | bool | None = None,
         shuffle: bool = False,
@@ -72,7 +75,32 @@ class Dataset(keras.utils.PyDataset):
     @property
     def paths(self) -> list[str] | None:
         """Every example's file, unshuffled, if they come from files."""
-        return None if self.source.sound is None else list(self.source.keys)
+        return list(self.source.keys) if self.source.kind == "files" else None
+
+    @property
+    def groups(self) -> np.ndarray | None:
+        """Every example's patient or other group, if they have any."""
+        return self.source.groups
+
+    @property
+    def columns(self) -> dict[str, list[str]] | None:
+        """Every example's cell under each heading, if they come from a table."""
+        return self.source.columns
+
+    @property
+    def indices(self) -> np.ndarray:
+        """Every example's place in the dataset that `load` gave, of which this may be a part."""
+        return np.arange(self.num_examples) if self.source.indices is None else self.source.indices
+
+    @property
+    def has_mask(self) -> np.ndarray | None:
+        """Which examples have a mask, or None if none has."""
+        found = np.array([mask is not None for mask in self.source.masks or []])
+        return found if found.any() else None
+
+    @property
+    def _size(self) -> Size:
+        return self.image_size or self.source.size or DEFAULT_SIZE
 
     @property
     def num_examples(self) -> int:
@@ -133,11 +161,10 @@ class Dataset(keras.utils.PyDataset):
             places = range(start, start + rows)[distribution.share(rows, index, self._shards)]
         if not self.shuffle:
             return places, [place % count for place in places]
-        shuffled = _shuffled(count, self.seed, epoch)
-        return places, [shuffled[place % count] for place in places]
+        return places, _shuffled(count, self.seed, epoch)[np.array(places) % count].tolist()
 
     def _images(self, epoch: int, places: range, order: list[int]) -> list[np.ndarray]:
-        size = self.image_size or self.source.size or DEFAULT_SIZE
+        size = self._size
         pictures = (self.source.read(self.source.keys[i]) for i in order)
         if not self.augment:
             return [resize(picture, size) for picture in pictures]
@@ -145,6 +172,30 @@ class Dataset(keras.utils.PyDataset):
             self.augment(to_pillow(picture), size, np.random.default_rng([self.seed, epoch, place]))
             for picture, place in zip(pictures, places, strict=True)
         ]
+
+    def examples(
+        self, indices: Sequence[int] | np.ndarray, rng: np.random.Generator | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Images (B, H, W, 3) with their masks (B, H, W) in 0–1, NaN throughout where none.
+
+        Args:
+            rng: draws the dataset's augmentation, less mixing. Without it, they are only resized.
+        """
+        seeds = [None] * len(indices) if rng is None else rng.integers(2**63, size=len(indices))
+        pairs = sources.thread_pool(self.threads).map(self._example, indices, seeds)
+        images, masks = (np.empty((len(indices), *self._size, *c), "float32") for c in ([3], []))
+        for row, pair in enumerate(pairs):
+            images[row], masks[row] = pair if len(pair) == 2 else (*pair, np.nan)
+        return images, masks.clip(0, 1)
+
+    def _example(self, index: int, seed: int | None) -> list[np.ndarray]:
+        image = self.source.read(self.source.keys[index])
+        drawn = [] if (mask := self.source.mask(index, image)) is None else [mask]
+        if self.augment and seed is not None:
+            rng = np.random.default_rng(seed)
+            return self.augment.together([to_pillow(image), *drawn], self._size, rng)
+        small = (mask.resize(self._size[::-1], Image.Resampling.BILINEAR) for mask in drawn)
+        return [resize(image, self._size), *map(np.asarray, small)]
 
     def __iter__(self) -> Iterator[Any]:
         yield from super().__iter__()
@@ -161,7 +212,7 @@ class Dataset(keras.utils.PyDataset):
         self.epoch = epoch
 
     def check(self) -> Self:
-        """Read every file now, unless that has been done, and name those that are broken."""
+        """Read every file and mask not yet checked, and name those that are broken."""
         self.source.check(self.threads)
         return self
 
@@ -199,35 +250,49 @@ class Dataset(keras.utils.PyDataset):
         plain = {"augment": None, "shuffle": False, "_full_batches": False, "_shards": 1}
         return self._with(image_size=self.image_size or image_size, **plain)
 
-    def take(self, indices: Any) -> Self:
+    def take(self, indices: slice | Sequence[int] | np.ndarray) -> Self:
         """The examples at a slice, a mask or a list of indices."""
         return self._with(source=self.source.take(indices))
 
     def hold_out(self, share: float) -> tuple[Self, Self]:
-        """Split into the rest and a `share` of each class, drawn by the seed."""
+        """Split into the rest and a `share` of each class, drawn by the seed.
+
+        A group stays on one side, and so do the copies of an image.
+        """
         if not 0 < share < 1:
             raise ValueError(f"The share to hold out must lie between 0 and 1. Received: {share!r}")
-        count = self.num_examples
-        classes = np.zeros(count, int)
-        if self.labels is not None:
-            classes = self.labels if self.labels.ndim == 1 else self.labels.argmax(axis=1)
-        order = np.random.default_rng(self.seed).permutation(count)
-        order = order[np.argsort(classes[order], kind="stable")]
-        held = np.zeros(count, bool)
-        held[order] = np.diff(np.floor(np.arange(count + 1) * share + 0.5)) > 0
-        for lost in np.setdiff1d(classes, classes[~held]):  # a class is learned before it is tested
-            held[np.argmax(classes == lost)] = False
+        held = groups.hold_out(*self._strata(), share, self.seed)
         if not held.any():
-            raise ValueError(f"{count} images are too few to hold out a share of {share}.")
+            raise self._too_few(f"to hold out a share of {share}")
         return self.take(~held), self.take(held)
+
+    def folds(self, count: int = 5) -> list[tuple[Self, Self]]:
+        """Pairs (train, held_out) that hold each example out once, and split as `hold_out` does.
+
+        Example:
+            >>> for train, held_out in scans.folds(5):
+            ...     answers[held_out.indices] = fitted(train).predict(held_out)
+        """
+        fold = groups.folds(*self._strata(), whole("count", count, least=2), self.seed)
+        if len(np.unique(fold)) < count:
+            raise self._too_few(f"for {count} folds")
+        return [(self.take(fold != k), self.take(fold == k)) for k in range(count)]
+
+    def _strata(self) -> tuple[np.ndarray, np.ndarray | None, np.ndarray]:
+        labels = np.zeros(self.num_examples, int) if self.labels is None else self.labels
+        return labels, self.groups, copies.first_copies(self.source)
+
+    def _too_few(self, purpose: str) -> ValueError:
+        grouped = "" if self.groups is None else f" in {len(np.unique(self.groups))} groups"
+        return ValueError(f"{self.num_examples} images{grouped} are too few {purpose}.")
 
     def cached(self) -> Self:
         """Decode every image now, and keep them all in memory."""
         keys = self.source.keys
         decoded = sources.thread_pool(self.threads).map(self.source.read, keys)
         pictures = dict(zip(keys, progress.bar("Reading", len(keys), decoded), strict=True))
-        sound = None if self.source.sound is None else np.ones(len(keys), bool)
-        return self._with(source=replace(self.source, read=pictures.__getitem__, sound=sound))
+        checked = self.source.checked if self.source.masks else None
+        return self._with(source=replace(self.source, read=pictures.__getitem__, checked=checked))
 
     def relabelled(self, class_names: Sequence[str], aliases: Mapping[str, str]) -> Self | None:
         """With labels that index `class_names`, or None if an example's class is not there."""
@@ -235,10 +300,6 @@ class Dataset(keras.utils.PyDataset):
         return None if source is None else self._with(source=source)
 
 
-def _shuffled(count: int, seed: int, epoch: int) -> Any:
-    """The numbers below `count` in a random order, in no memory."""
-    import grain  # slow to import, and inference has no need of it
-
-    # grain adds the epoch to the seed, so that neighbouring seeds would share their orders.
-    (mixed,) = np.random.SeedSequence([seed, epoch]).generate_state(1)
-    return grain.MapDataset.range(count).shuffle(int(mixed))
+@functools.lru_cache(4)
+def _shuffled(count: int, seed: int, epoch: int) -> np.ndarray:
+    return np.random.default_rng([seed, epoch, 2]).permutation(count)

@@ -4,6 +4,7 @@ import contextlib
 import importlib
 import math
 import os
+from collections.abc import Iterator
 from types import ModuleType
 from typing import IO
 
@@ -40,25 +41,37 @@ def is_image(path: str) -> bool:
     return bare or dicom.is_dicom(head)
 
 
+def may_be_dicom(path: str) -> bool:
+    """Whether a file's name leaves that open."""
+    name = path.lower()
+    return name.endswith(dicom.SUFFIXES) or not name.endswith(SUFFIXES)
+
+
 def open_image(path: File, quick: bool = False) -> Image.Image:
     """Decode a file as a viewer shows it: upright, 8-bit sRGB, on white where it is transparent.
 
     Args:
         quick: allow a smaller picture, where that is faster and still reads the whole file.
     """
+    with opened(path, "an image") as file:
+        return _decode(file, os.fspath(path) if isinstance(path, str | os.PathLike) else "", quick)
+
+
+@contextlib.contextmanager
+def opened(path: File, kind: str) -> Iterator[IO[bytes]]:
+    """The open file. Whatever goes wrong while it is decoded becomes an error that names it."""
     try:
-        if not isinstance(path, str | os.PathLike):
-            return _decode(path, "", quick)
-        with open(path, "rb") as file:
-            return _decode(file, os.fspath(path), quick)
+        if isinstance(path, str | os.PathLike):
+            with open(path, "rb") as file:
+                yield file
+        else:
+            yield path
     except FileNotFoundError:
-        raise FileNotFoundError(f"There is no image at {path}") from None
+        raise FileNotFoundError(f"There is no {kind.split()[-1]} at {path}") from None
     except ImportError as error:
         raise ImportError(f"{path} cannot be read: {error}") from None
     except Exception as error:  # on a damaged file, decoders raise anything
-        raise ValueError(
-            f"{path} cannot be read as an image: {str(error) or repr(error)}"
-        ) from error
+        raise ValueError(f"{path} cannot be read as {kind}: {str(error) or repr(error)}") from error
 
 
 def _decode(file: IO[bytes], name: str, quick: bool) -> Image.Image:
@@ -71,8 +84,7 @@ def _decode(file: IO[bytes], name: str, quick: bool) -> Image.Image:
         return dicom.read(file)
     if head.startswith(_TIFF) and (deep := _deep_tiff(file)):
         return deep
-    image = _open(file, head)
-    pixels.check_size(*image.size)
+    image = undecoded(file)
     if quick and image.format in ("JPEG", "MPO"):
         image.draft(None, (1, 1))
     image.load()
@@ -89,19 +101,22 @@ def _decode(file: IO[bytes], name: str, quick: bool) -> Image.Image:
     return pixels.as_shown(image, orientation, profile)
 
 
-def _open(file: IO[bytes], head: bytes) -> Image.Image:
-    """Read the header."""
-    formats = _FORMATS
+def undecoded(file: IO[bytes]) -> Image.Image:
+    """An image of which only the header has been read."""
+    file.seek(0)
+    formats, head = _FORMATS, file.read(_HEAD)
     if head[4:12] in _HEIF and b"avif" not in head[:40]:
         _extra("pillow_heif", "heic").register_heif_opener()
         formats = ["HEIF"]
     try:
-        return Image.open(file, formats=formats)
+        image = Image.open(file, formats=formats)
     except Image.DecompressionBombError:
         raise pixels.too_large("too many pixels") from None
     except UnidentifiedImageError:
         cause = "it is damaged, or in no format that hxzoo knows." if head else "the file is empty."
         raise ValueError(cause) from None
+    pixels.check_size(*image.size)
+    return image
 
 
 def _deep_tiff(file: IO[bytes]) -> Image.Image | None:

@@ -8,10 +8,22 @@ from PIL import Image
 from hxzoo.data import pixels
 
 SUFFIXES = (".dcm", ".dicom", ".ima")
+PATIENT = "PatientID"
 
 
 def is_dicom(head: bytes) -> bool:
     return head[128:132] == b"DICM"
+
+
+def attribute(path: str, keyword: str) -> str:
+    """The likes of a file's "PatientID", or "" if it has none."""
+    try:
+        import pydicom
+
+        record = pydicom.dcmread(path, stop_before_pixels=True, force=True, specific_tags=[keyword])
+        return str(record.get(keyword) or "").strip()
+    except Exception:  # decoding the file names the cause
+        return ""
 
 
 def read(file: IO[bytes]) -> Image.Image:

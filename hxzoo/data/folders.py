@@ -1,5 +1,6 @@
 """Folders laid out as `[split/]class/file`."""
 
+import functools
 import os
 import unicodedata
 import warnings
@@ -10,8 +11,11 @@ import numpy as np
 
 from hxzoo.data import splits
 from hxzoo.data.decoding import is_image
-from hxzoo.data.labels import clean_name, refuse_lookalikes
+from hxzoo.data.labels import clean_name, in_order, refuse_lookalikes
+from hxzoo.data.listing import Listing
+from hxzoo.data.masks import looks_like_one
 
+MASKS = ("masks", "Masks", "MASKS")
 _HIDDEN = (".", "__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "~$", "Icon\r")
 # Files that are plainly no pictures. Any other that is skipped gets a warning.
 _STRAY = (
@@ -21,25 +25,34 @@ _STRAY = (
 )
 
 
-def _entries(folder: str | Path) -> Iterator[tuple[str, bool]]:
+def _entries(folder: str | Path, masks: bool = False) -> Iterator[tuple[str, bool]]:
     """The visible paths in a folder, in one order on every system, and whether each is a folder."""
     with os.scandir(folder) as entries:
         found = {e.name: e.is_dir() for e in entries if not e.name.startswith(_HIDDEN)}
     for name in sorted(found, key=lambda name: unicodedata.normalize("NFC", name)):
-        yield os.path.join(folder, name), found[name]
+        if masks or name not in MASKS or not holds_masks(Path(folder, name)):
+            yield os.path.join(folder, name), found[name]
 
 
-def _files(folder: str | Path, above: tuple[Path, ...] = ()) -> Iterator[str]:
+def holds_masks(folder: Path) -> bool:
+    """Whether this is a folder `masks`, and not a class of photos that is called so."""
+    if folder.name not in MASKS or not folder.is_dir():
+        return False
+    beside = {path.name.casefold() for path in folder.parent.iterdir()}
+    return "images" in beside or not (first := _loose(folder)) or looks_like_one(first)
+
+
+def _files(folder: str | Path, masks: bool, above: tuple[Path, ...] = ()) -> Iterator[str]:
     real = Path(folder).resolve()
     if not any(path.is_relative_to(real) for path in above):  # a link back up
-        for path, is_folder in _entries(folder):
-            yield from _files(path, (*above, real)) if is_folder else [path]
+        for path, is_folder in _entries(folder, masks):
+            yield from _files(path, masks, (*above, real)) if is_folder else [path]
 
 
-def image_files(folder: str | Path, quiet: bool = False) -> Iterator[str]:
-    """Every image file under `folder`, sorted, less hidden ones."""
+def image_files(folder: str | Path, quiet: bool = False, masks: bool = False) -> Iterator[str]:
+    """Every image file under `folder`, sorted, less hidden ones and, by default, masks."""
     skipped = []
-    for path in _files(folder):
+    for path in _files(folder, masks):
         if is_image(path):
             yield path
         elif not path.lower().endswith(_STRAY):
@@ -64,9 +77,10 @@ def _loose(folder: Path) -> str | None:
 
 
 def _unwrapped(folder: Path) -> Path:
-    """Step into the lone folder that unpacking an archive leaves."""
-    inner = _filled(folder)
-    wraps = len(inner) == 1 and (inner[0].name == folder.name or splits_of(inner[0]))
+    """Step into the lone folder that unpacking an archive leaves, or that lies beside `masks`."""
+    inner, names = _filled(folder), [folder.name]
+    names += ["images", "Images"] * any((folder / name).is_dir() for name in MASKS)
+    wraps = len(inner) == 1 and (inner[0].name in names or splits_of(inner[0]))
     return _unwrapped(inner[0]) if wraps and not _loose(folder) else folder
 
 
@@ -89,7 +103,7 @@ def labelled_splits(root: Path) -> list[str]:
     return [name for name, path in splits_of(_unwrapped(root)).items() if _filled(_unwrapped(path))]
 
 
-def read(root: Path, split: str | None) -> tuple[list[str], np.ndarray | None, list[str] | None]:
+def read(root: Path, split: str | None) -> Listing:
     """The files of a split, with their labels and the class names if there are class folders."""
     outer, root = root, _unwrapped(root)
     parts, folder = splits_of(root), root
@@ -97,11 +111,16 @@ def read(root: Path, split: str | None) -> tuple[list[str], np.ndarray | None, l
         folder = _unwrapped(parts[splits.choose(split, parts, root)])
     elif splits.usual_name(outer.resolve().name) in splits.USUAL:
         parts = _sibling_splits(outer.resolve().parent)
+
+    @functools.cache
+    def files_by_split() -> dict[str, list[str]]:
+        return {k: list(image_files(v, quiet=True)) for k, v in (parts or {"": folder}).items()}
+
     classes, loose = _filled(folder), _loose(folder)
     if not classes:
         if not (files := list(image_files(folder))):
             raise ValueError(f"There are no images in {folder}")
-        return files, None, None
+        return Listing(files, files_by_split)
     if loose:
         raise ValueError(
             f"{loose} lies beside the class folders, so it has no class. Move it; or, if the "
@@ -110,7 +129,7 @@ def read(root: Path, split: str | None) -> tuple[list[str], np.ndarray | None, l
     # Classes of the other splits count too, so that a label means the same in all of them.
     others = [_filled(_unwrapped(parts[name])) for name in splits.USUAL if name in parts]
     groups = [{clean_name(path.name) for path in group} for group in (classes, *others)]
-    names = sorted(set().union(*groups))
+    names = in_order(set().union(*groups))
     if set(names) not in groups:
         refuse_lookalikes(names, root)
     files, labels = [], []
@@ -118,7 +137,7 @@ def read(root: Path, split: str | None) -> tuple[list[str], np.ndarray | None, l
         found = list(image_files(path))
         files += found
         labels.append(np.full(len(found), names.index(clean_name(path.name)), "int32"))
-    return files, np.concatenate(labels), names
+    return Listing(files, files_by_split, np.concatenate(labels), names)
 
 
 def _sibling_splits(parent: Path) -> dict[str, Path]:

@@ -3,19 +3,23 @@
 import itertools
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import keras
 import numpy as np
 from PIL import Image
 
 from hxzoo.backend.hooks import to_numpy
-from hxzoo.data import sources
+from hxzoo.data import copies, sources
+from hxzoo.data.augment import Augment
+from hxzoo.data.columns import Options
 from hxzoo.data.dataset import Dataset
+from hxzoo.data.groups import refuse_parted
 from hxzoo.data.images import Size, as_images, is_paths, resize
 from hxzoo.data.splits import is_held_out
-from hxzoo.typing import Images, Labels
+from hxzoo.typing import Images, Ints, Labels, Tensor
 
 MAX_STREAM_BYTES = 2**32
 """The most of a stream that is read into memory, where its images are needed in any order."""
@@ -24,9 +28,25 @@ _RESIZED_AT_ONCE = 32
 
 
 def load(
-    source: Images, split: str | None = None, *, label_columns: Any = None, **options: Any
+    source: Images,
+    split: str | None = None,
+    *,
+    path_column: str | None = None,
+    label_columns: str | Sequence[str] | None = None,
+    separator: str | None = None,
+    group_column: str | Literal[False] | None = None,
+    groups: Iterable[object] | None = None,
+    mask_column: str | Sequence[str] | Literal[False] | None = None,
+    masks: Tensor | Iterable[object] | Literal[False] | None = None,
+    image_size: Ints | None = None,
+    batch_size: int = 32,
+    augment: Augment | str | bool | None = None,
+    shuffle: bool | None = None,
+    class_names: Sequence[str] | None = None,
+    seed: int = 0,
+    workers: int | None = None,
 ) -> Dataset:
-    """Open images for `fit`, `evaluate`, `predict` or `explain`. No file is read until needed.
+    """Open images for `fit`, `evaluate`, `predict` or `explain`. No image is decoded until needed.
 
     Args:
         source: a folder `[split/]class/file`, or of unlabelled images; a CSV file or spreadsheet of
@@ -34,18 +54,81 @@ def load(
             an `.npz` file of `x_SPLIT` and `y_SPLIT`; a tensorflow-datasets name; or a stream of
             batches (a torch loader, a `tf.data` set, a generator), which is read into memory.
         split: "train" (the default where there are splits), "val", "test", or another's name.
+        path_column: the heading over a table's images.
         label_columns: a table's column of labels, or its columns of 1 and 0 for each class.
-        **options: those of `Dataset`.
+        separator: what parts several labels in one cell; "" for nothing.
+        group_column: the column, or the DICOM attribute, of groups that no split may part. By
+            default a patient's; False for none.
+        groups: a group for each image, in place of a column.
+        mask_column: a column of mask files or of boxes, or the four columns of a box.
+        masks: an array (B, H, W), NaN throughout where an image has none; or a file, an array,
+            boxes or None for each image. False ignores a folder or a column of masks.
+        shuffle: by default, whether these are labelled images to train on.
+
+    The other arguments are those of `Dataset`.
+
+    Example:
+        >>> scans = hxzoo.data.load("scans.csv", group_column="patient", mask_column="lesion")
+        >>> train, held_out = scans.hold_out(0.2)
     """
-    name = split or (Path(source).stem if isinstance(source, str | os.PathLike) else None)
+    if (groups is not None and group_column) or (masks is not None and mask_column):
+        raise ValueError("Give `groups` and `masks` either as values or as a column, not as both.")
+    if isinstance(groups, str) or isinstance(masks, str | os.PathLike):
+        raise TypeError(
+            "`groups` and `masks` hold one item for each image. Name a table's column with "
+            "`group_column` or `mask_column`; a folder of masks must be called `masks`."
+        )
+    choices: dict[str, Any] = {
+        "path_column": path_column,
+        "separator": separator,
+        "group_column": group_column if groups is None else False,
+        "mask_column": mask_column if masks is None else False,
+    }
     if isinstance(source, str | os.PathLike):
-        found = sources.find(source, split, label_columns)
+        found, split = (
+            sources.find(source, split, label_columns, **choices),
+            split or Path(source).stem,
+        )
     elif split:
         raise ValueError(f"Arrays, lists and streams have no splits. Received: {split=}")
     else:
-        found = _in_memory(*_unpaired(source))
-    options.setdefault("shuffle", found.labels is not None and not is_held_out(name))
-    return Dataset(found, **options)
+        found = _in_memory(*_unpaired(source), choices["group_column"])
+        if found.kind == "files":  # there it names a DICOM attribute
+            choices["group_column"] = None
+        sources.refuse_columns(Options(label_columns, **choices))
+    if masks is False:
+        found, masks = replace(found, masks=None), None
+    found = found.annotated(
+        *(to_numpy(x) if keras.ops.is_tensor(x) else x for x in (groups, masks))
+    )
+    shuffle = found.labels is not None and not is_held_out(split) if shuffle is None else shuffle
+    return Dataset(found, image_size, batch_size, augment, shuffle, class_names, seed, workers)
+
+
+def load_all(source: str | os.PathLike[str], path_column: str | None = None) -> Dataset:
+    """Every image of a file, a folder or a table, whatever its split, without labels."""
+    return Dataset(sources.everything(source, path_column))
+
+
+def refuse_overlap(train: Dataset, held_out: Dataset) -> None:
+    """Make sure that `held_out` can score a model that learned from `train`.
+
+    Raises:
+        ValueError: naming an image or a group that both hold. A link or a copy is the same image.
+    """
+    first = copies.first_copies(train.source, held_out.source)[train.num_examples :]
+    if len(shared := np.flatnonzero(first < train.num_examples)):
+        new, old = (
+            paths[i] if (paths := side.paths) else f"example {i}"
+            for side, i in ((held_out, shared[0]), (train, first[shared[0]]))
+        )
+        raise ValueError(
+            f"{len(shared)} of the {held_out.num_examples} validation images are also training "
+            f"images, so that scores would be too high: {new} is the same as {old} of the training "
+            "data. Remove them from one side, or split with `hold_out`."
+        )
+    if train.groups is not None and held_out.groups is not None:
+        refuse_parted({"training": train.groups, "validation": held_out.groups}, "The data")
 
 
 def as_dataset(x: Images, y: Labels | None = None) -> Dataset:
@@ -169,7 +252,7 @@ def _read(stream: Any) -> Iterator[tuple[Any, Any]]:
     return map(_unpacked, stream)
 
 
-def _in_memory(images: Any, labels: Any) -> sources.Source:
+def _in_memory(images: Any, labels: Any, keyword: str | Literal[False] | None) -> sources.Source:
     if is_stream(images):
         images, found = _gathered(images)
         labels = found if labels is None else labels
@@ -182,7 +265,8 @@ def _in_memory(images: Any, labels: Any) -> sources.Source:
                 "A dataset, a folder or a table brings its own labels. To give them yourself, "
                 "pass a list of its files."
             )
-        return as_dataset(images).source
+        found = as_dataset(images).source
+        return replace(found, groups=None) if keyword is False else found
     if is_array(images):
         return sources.from_arrays(to_numpy(images), labels)
     if not isinstance(images, Iterable):
@@ -190,7 +274,9 @@ def _in_memory(images: Any, labels: Any) -> sources.Source:
             f"Images must be an array, files, a folder, a dataset or a stream. Received: {images!r}"
         )
     items = list(images)
-    return (sources.from_files if is_paths(items) else sources.from_pictures)(items, labels)
+    if is_paths(items):
+        return sources.from_files(items, labels, keyword)
+    return sources.from_pictures(items, labels)
 
 
 def _gathered(stream: Any) -> tuple[list[Any], Any]:

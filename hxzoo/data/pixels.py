@@ -9,6 +9,9 @@ from PIL import Image
 MAX_PIXELS = 80_000_000
 """A larger picture is refused from its header, before any of it is decoded."""
 
+TURNED = "hxzoo_orientation"
+"""Where in a decoded image's `info` the orientation stands by which it was turned."""
+
 _WHITES = [2**bits - 1 for bits in (8, 10, 12, 14, 16)]
 _OVERSHOOT = 0.1  # resampling takes floats a little past black and white
 _PROFILE_MODES = {"1": "L", "L": "L", "LA": "L", "CMYK": "CMYK"}
@@ -88,6 +91,13 @@ def as_shown(image: Image.Image, orientation: object, profile: bytes | None) -> 
         image = image.convert("RGB")
     if alpha:
         image = Image.composite(image, Image.new("RGB", image.size, "white"), alpha)
+    image = upright(image, orientation)
+    image.info[TURNED] = orientation
+    return image
+
+
+def upright(image: Image.Image, orientation: object) -> Image.Image:
+    """Turn an image as its EXIF orientation says."""
     return image.transpose(_UPRIGHT[orientation]) if orientation in _UPRIGHT else image
 
 

@@ -2,30 +2,47 @@
 
 import functools
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from PIL import Image
 
-from hxzoo.data import archives, folders, pixels, progress, sheets, tables, tfds
+from hxzoo.data import (
+    archives,
+    dicom,
+    folders,
+    groups,
+    locating,
+    masks,
+    pixels,
+    progress,
+    sheets,
+    tables,
+    tfds,
+)
+from hxzoo.data.columns import Options
 from hxzoo.data.decoding import open_image
 from hxzoo.data.images import Size, as_images
 from hxzoo.data.labels import as_labels, as_rows, clean_name, encode, in_order
+from hxzoo.data.listing import Listing
+from hxzoo.data.masks import Mask
 
 _CHECKED_AT_ONCE, _NAMED = 128, 20
 
 
 @dataclass(frozen=True)
 class Source:
-    """Examples: `read(keys[i])` is a picture, and `labels[i]` its label.
+    """Examples: `read(keys[i])` is an image, and `labels[i]` its label.
 
     Attributes:
-        size: that of all the pictures, if it is known.
-        sound: if the keys are files, which of them `check` has read.
+        size: that of all the images, if it is known.
+        kind: whether the keys are files, or stand for arrays in memory, or for anything else.
+        checked: which examples `check` has read, if there is anything to check.
+        indices: each example's place in the source that this one was taken from.
     """
 
     keys: Sequence[Any]
@@ -33,38 +50,85 @@ class Source:
     labels: np.ndarray | None = None
     class_names: list[str] | None = None
     size: Size | None = None
-    sound: np.ndarray | None = None
+    kind: Literal["files", "arrays", "records"] = "records"
+    checked: np.ndarray | None = None
+    groups: np.ndarray | None = None
+    masks: list[Mask | None] | None = None
+    columns: dict[str, list[str]] | None = None
+    indices: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.keys)
 
     def take(self, indices: Any) -> "Source":
         """The examples at a slice, a mask or a list of indices."""
-        indices = np.arange(len(self))[indices]
-        labels, sound = (None if x is None else x[indices] for x in (self.labels, self.sound))
-        return replace(self, keys=[self.keys[i] for i in indices], labels=labels, sound=sound)
+        places = np.arange(len(self))[indices]
+
+        def part(values: Any) -> Any:
+            if isinstance(values, np.ndarray):
+                return values[places]
+            return None if values is None else [values[i] for i in places]
+
+        names = ("keys", "labels", "checked", "groups", "masks")
+        return replace(
+            self,
+            **{name: part(getattr(self, name)) for name in names},
+            columns=self.columns and {name: part(cells) for name, cells in self.columns.items()},
+            indices=places if self.indices is None else self.indices[places],
+        )
+
+    def mask(self, index: int, image: Image.Image | np.ndarray) -> Image.Image | None:
+        """The mask of an example whose image has been read, at that image's size."""
+        if self.masks is None or (mask := self.masks[index]) is None:
+            return None
+        name = self.keys[index] if self.kind == "files" else f"example {self.keys[index]}"
+        return masks.read(mask, image, name)
+
+    def annotated(self, names: Iterable[object] | None, drawn: Iterable[Any] | None) -> "Source":
+        """With the groups and the masks that a user gives, if any."""
+        changes: dict[str, Any] = {}
+        if names is not None:
+            changes["groups"] = groups.given(names)
+        if drawn is not None:
+            changes["masks"] = masks.listed(drawn)
+        for name, values in changes.items():
+            if len(values) != len(self):
+                raise ValueError(f"There are {len(self)} images but {len(values)} {name}.")
+        if drawn is not None:
+            changes["checked"] = np.zeros(len(self), bool)
+        return replace(self, **changes)
+
+    def _fault(self, index: int) -> Exception | None:
+        try:
+            if self.masks and self.masks[index] is not None:
+                self.mask(index, self.read(self.keys[index]))
+            elif self.kind == "files":
+                open_image(self.keys[index], quick=True)
+        except (ValueError, FileNotFoundError) as error:
+            return type(error)(str(error))  # without the traceback, which holds the image
+        return None
 
     def check(self, threads: int | None = None) -> None:
-        """Read every file once, and name those that are broken."""
-        if self.sound is None or self.sound.all():
+        """Read every file and mask once, and name those that are broken."""
+        if self.checked is None or self.checked.all():
             return
 
         def faults(indices: np.ndarray) -> list[Exception]:
-            return [fault for i in indices if (fault := _fault(self.keys[i]))]
+            return [fault for i in indices if (fault := self._fault(i))]
 
-        unread = np.flatnonzero(~self.sound)
-        groups = np.array_split(unread, -(-len(unread) // _CHECKED_AT_ONCE))
+        unread = np.flatnonzero(~self.checked)
+        parts = np.array_split(unread, -(-len(unread) // _CHECKED_AT_ONCE))
         errors = []
         with progress.bar("Checking", len(unread)) as bar:
-            for group, found in zip(groups, thread_pool(threads).map(faults, groups), strict=True):
+            for part, found in zip(parts, thread_pool(threads).map(faults, parts), strict=True):
                 errors += found
-                bar.update(len(group))
+                bar.update(len(part))
         if len(errors) == 1:
             raise errors[0]
         if errors:
             lines = [*map(str, errors[:_NAMED]), *["and more"] * (len(errors) > _NAMED)]
             raise ValueError("\n  ".join([f"{len(errors)} images cannot be read:", *lines]))
-        self.sound[:] = True
+        self.checked[:] = True
 
     def relabelled(self, class_names: Sequence[str], aliases: Mapping[str, str]) -> "Source | None":
         """With labels that index `class_names`, or None if an example's class is not there."""
@@ -112,60 +176,76 @@ def _thread_pool(threads: int, process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(threads, "hxzoo-data")
 
 
-def _fault(path: str) -> Exception | None:
-    try:
-        open_image(path, quick=True)
-    except (ValueError, FileNotFoundError) as error:
-        return type(error)(str(error))  # without the traceback, which holds the picture
-    return None
-
-
 def find(
-    source: str | os.PathLike[str], split: str | None = None, label_columns: Any = None
+    source: str | os.PathLike[str],
+    split: str | None = None,
+    label_columns: str | Sequence[str] | None = None,
+    **choices: Any,
 ) -> Source:
-    """The examples of a folder, a table, an archive, an image file or a named set."""
-    if (path := _local(source)) is None:
+    """The examples of a folder, a table, an archive, an image file or a named set.
+
+    Args:
+        **choices: the other `columns.Options`.
+    """
+    options, path = Options(label_columns, **choices), _local(source)
+    if path and sheets.is_table(path):
+        listing = tables.read(path, split, options)
+        if not options.mask_column and options.mask_column is not False and not listing.masks:
+            listing = replace(listing, masks=locating.mirrored_masks(listing, path.parent, False))
+        return _of_listing(listing, False if options.group_column is False else None, path)
+    refuse_columns(replace(options, group_column=None) if path and path.is_dir() else options)
+    if path is None:
         return Source(*tfds.read(os.fspath(source), split))
-    if sheets.is_table(path):
-        return _of_files(*tables.read(path, split, _listed(label_columns)))
-    if label_columns:
-        raise ValueError(f"Only a table has columns, and {path} is none. Received: {label_columns}")
     if archives.is_archive(path):
         found = from_arrays(*archives.read(path, split))
-        return replace(found, class_names=_numbers(found.labels))
-    if split and not path.is_dir():
-        raise ValueError(f"{path} is one image, and has no splits. Received: {split=}")
-    return _of_files(*folders.read(path, split)) if path.is_dir() else from_files([path])
+        return replace(found, class_names=found.class_names or _numbers(found.labels))
+    if not path.is_dir():
+        if split:
+            raise ValueError(f"{path} is one image, and has no splits. Received: {split=}")
+        return from_files([path])
+    listing = folders.read(path, split)
+    if options.mask_column is not False:
+        listing = replace(listing, masks=locating.mirrored_masks(listing, path, True))
+    return _of_listing(listing, options.group_column, path)
 
 
-def labelled_splits(source: str | os.PathLike[str], label_columns: Any = None) -> list[str]:
-    """The usual names of the splits of a folder, a table or a named set that have labels."""
+def refuse_columns(options: Options) -> None:
+    if given := {name: value for name, value in asdict(options).items() if value}:
+        raise ValueError(
+            f"Only a table has columns, and these images are in none. Received: {given}"
+        )
+
+
+def labelled_splits(
+    source: str | os.PathLike[str], label_columns: str | Sequence[str] | None = None, **choices: Any
+) -> list[str]:
+    """The usual names of the splits that have labels. The arguments are those of `find`."""
     if (path := _local(source)) is None:
         return tfds.labelled_splits(os.fspath(source))
     if sheets.is_table(path):
-        return tables.labelled_splits(path, _listed(label_columns))
+        return tables.labelled_splits(path, Options(label_columns, **choices))
     if archives.is_archive(path):
         return list(archives.labelled_splits(path))
     return folders.labelled_splits(path) if path.is_dir() else []
 
 
-def files_of(path: str | os.PathLike[str]) -> list[str]:
+def everything(path: str | os.PathLike[str], path_column: str | None = None) -> Source:
     """An image file itself, or every image under a folder or in a table, whatever its split."""
     path = _existing(path)
     if sheets.is_table(path):
-        return tables.all_files(path)
+        return _of_listing(tables.everything(path, Options(path_column=path_column)), False, path)
     if not (files := list(folders.image_files(path)) if path.is_dir() else [str(path)]):
         raise ValueError(f"There are no images in {path}")
-    return files
+    return from_files(files, group_column=False)
+
+
+def files_of(path: str | os.PathLike[str]) -> list[str]:
+    return list(everything(path).keys)
 
 
 def _numbers(labels: Any) -> list[str]:
     """Names for classes that have only numbers."""
     return list(map(str, range(labels.shape[1] if labels.ndim == 2 else labels.max() + 1)))
-
-
-def _listed(columns: Any) -> list[str] | None:
-    return [columns] if isinstance(columns, str) else columns
 
 
 def _existing(source: str | os.PathLike[str]) -> Path:
@@ -185,7 +265,8 @@ def from_arrays(images: Any, labels: Any = None) -> Source:
     """Pictures (B, H, W, 3 or 1), which may be a memory map."""
     images = as_images(images)
     labels, names = _labels_for(images, labels)
-    return Source(range(len(images)), images.__getitem__, labels, names, images.shape[1:3])
+    size = images.shape[1:3]
+    return Source(range(len(images)), images.__getitem__, labels, names, size, "arrays")
 
 
 def from_pictures(pictures: Sequence[Any], labels: Any = None) -> Source:
@@ -194,17 +275,36 @@ def from_pictures(pictures: Sequence[Any], labels: Any = None) -> Source:
         pixels.as_shown(p, None, None) if isinstance(p, Image.Image) else as_images([p])[0]
         for p in pictures
     ]
-    return Source(range(len(rgb)), rgb.__getitem__, *_labels_for(rgb, labels))
+    return Source(range(len(rgb)), rgb.__getitem__, *_labels_for(rgb, labels), kind="arrays")
 
 
-def from_files(paths: Sequence[Any], labels: Any = None) -> Source:
+def from_files(
+    paths: Sequence[Any], labels: Any = None, group_column: str | Literal[False] | None = None
+) -> Source:
     """Image files, in the order given."""
     files = [os.path.expanduser(path) for path in paths]
-    return _of_files(files, *_labels_for(files, labels))
+    listing = Listing(files, lambda: {"": files}, *_labels_for(files, labels))
+    return _of_listing(listing, group_column, "The list of files")
 
 
-def _of_files(files: list[str], labels: np.ndarray | None, names: list[str] | None) -> Source:
-    return Source(files, open_image, labels, names, sound=np.zeros(len(files), bool))
+def _of_listing(listing: Listing, keyword: str | Literal[False] | None, where: object) -> Source:
+    """Where the listing has no groups, DICOM files have theirs under `keyword`."""
+    found = listing.groups
+    if found is None and keyword is not False:
+        found = groups.of_dicom(listing, keyword or dicom.PATIENT, where)
+        if keyword and found is None:
+            raise ValueError(f"{where} has no DICOM files that differ in a {keyword!r}.")
+    return Source(
+        listing.files,
+        open_image,
+        listing.labels,
+        listing.class_names,
+        kind="files",
+        checked=np.zeros(len(listing.files), bool),
+        groups=found,
+        masks=listing.masks,
+        columns=listing.columns,
+    )
 
 
 def _labels_for(images: Any, labels: Any) -> tuple[np.ndarray | None, list[str] | None]:

@@ -81,11 +81,6 @@ def test_repeated_images_get_all_their_labels_and_a_warning(table):
         assert listing(table(CLEAN + "./img/a.png,dog\n")) == EXPECTED | {"a": ["cat", "dog"]}
 
 
-def test_a_gap_among_ones_and_zeros_gets_a_warning(table):
-    with pytest.warns(UserWarning, match="row 3: dog is empty, which counts as 0"):
-        assert listing(table("path,cat,dog\na.png,1,0\nb.png,1,\n")) == {"a": ["cat"], "b": ["cat"]}
-
-
 def test_a_comma_may_be_part_of_a_name(table):
     assert listing(table(CLEAN.replace("cat", '"cat, tabby"')))["a"] == ["cat, tabby"]
 
@@ -144,9 +139,10 @@ def test_spreadsheets(table):
         (CLEAN.replace("cat", '"cat'), "quotation mark"),
         ("path,kind,site\na.png,cat,x\n", r"any of the columns \['kind', 'site'\]"),
         ("path,cat,dog\na.png,1,0\nb.png,0,1\n7.png,-1,1\n", "row 4: cat is '-1'"),
+        ("path,cat,dog\na.png,1,0\nb.png,1,\n", "row 3: dog is ''"),
         ("left,right,label\na.png,b.png,cat\n", "several columns of files"),
         ("path,label,split\na.png,cat,train\na.png,cat,val\n", "row 3: a.png is in val, but row 2"),
-        ("path,label,split\na.png,cat,train\nb.png,cat,\n", "row 3: its split is empty"),
+        ("path,label,split\na.png,cat,train\nb.png,cat,\n", "row 3: split is empty"),
     ],
 )
 def test_an_unclear_table_is_refused_with_its_cause(table, text, message):
