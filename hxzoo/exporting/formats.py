@@ -3,25 +3,26 @@
 import os
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
-import hxzoo
+import keras
+
 from hxzoo.arguments import one_of
-from hxzoo.explanations.checks import check_layers
+from hxzoo.explanations.checks import check_model
 from hxzoo.exporting import saved_model
 from hxzoo.graph import config as editing
-from hxzoo.graph.walk import operations
 from hxzoo.models import Classifier
+from hxzoo.presets import from_preset
+from hxzoo.typing import Ints
 
 
 def export(
-    model: Any,
+    model: keras.Model | str | os.PathLike[str],
     path: str | os.PathLike[str],
     format: str | None = None,
     *,
     explain: bool | None = None,
     targets: bool = False,
-    image_size: Any = None,
+    image_size: Ints | None = None,
 ) -> list[str]:
     """Write a model, in float32, for a runtime without Keras. Returns the names of its outputs.
 
@@ -43,7 +44,7 @@ def export(
     if format == "saved_model" and path.exists() and (path.is_file() or any(path.iterdir())):
         raise FileExistsError(f"{path} exists. A SavedModel needs a new or empty folder.")
     if isinstance(model, str | os.PathLike):
-        model = hxzoo.from_preset(model)
+        model = from_preset(model)
     if isinstance(model, Classifier):
         model = editing.rebuilt(model, "float32", image_size)
     elif format == "onnx" or explain or targets or image_size:
@@ -63,11 +64,11 @@ def export(
     return ["logits", "contributions", "weights"] if explain else ["logits"]
 
 
-def _explains(model: Any, wanted: bool | None) -> bool:
+def _explains(model: keras.Model, wanted: bool | None) -> bool:
     if wanted is False or not isinstance(model, Classifier):
         return False
     try:
-        check_layers(operations(model))
+        check_model(model)
     except ValueError:
         if wanted:
             raise

@@ -1,4 +1,4 @@
-"""A classifier as an ONNX graph: its layers, and then their pullbacks in reverse order.
+"""A classifier as an ONNX graph: its primitives, and then their pullbacks in reverse order.
 
 The graph is written here and not traced, because ONNX has no operators for gradients. So it also
 comes out the same on every backend.
@@ -8,20 +8,21 @@ import json
 from pathlib import Path
 from typing import Any
 
-import keras
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 import hxzoo
-from hxzoo.exporting.onnx_layers import Step, translate
-from hxzoo.layers import PixelEncoding
+from hxzoo.exporting.onnx_primitives import TRANSLATIONS, Translated, stored, to_keras
+from hxzoo.graph.lowering import Graph, require_rules
+from hxzoo.graph.primitives import Value
+from hxzoo.models import Classifier
 from hxzoo.storage import write_atomically
 
 OPSET = 18
 
 
-class Graph:
+class Writer:
     """Collects nodes. A value is its name, or else a constant."""
 
     def __init__(self) -> None:
@@ -51,23 +52,25 @@ def _declared(name: str, *shape: Any, dtype: int = TensorProto.FLOAT) -> onnx.Va
     return helper.make_tensor_value_info(name, dtype, ["batch", *shape])
 
 
-def write(model: Any, path: Path, explain: bool, targets: bool) -> None:
+def write(model: Classifier, path: Path, explain: bool, targets: bool) -> None:
     if (size := model.image_size) is None:
-        raise ValueError("An ONNX graph needs the size to resize pictures to: pass `image_size`.")
-    op = Graph()
-    steps = _forward(op, model)
-    logits = op("Flatten", steps[-1][1].output)
+        raise ValueError("An ONNX graph needs the size to resize images to: pass `image_size`.")
+    op, graph = Writer(), Graph(model)
+    require_rules(graph.values, "Or export the model as a SavedModel.")
+    if early := [x for x in graph.values if graph.values[0] in x.sources and x.kind != "encode"]:
+        raise ValueError(f"For ONNX a PixelEncoding must come first, not {early[0].layer.name!r}.")
+    done = _forward(op, graph)
+    logits = done[graph.output][0]
     inputs = [_declared("images", "height", "width", 3)]
     inputs += [_declared("targets", dtype=TensorProto.INT64)] * targets
     outputs = [op.output("logits", logits, model.num_classes)]
     if explain:
         chosen = "targets" if targets else op("ArgMax", logits, axis=1, keepdims=0)
-        classes = np.arange(model.num_classes)[:, None, None]
-        seeds = op("Equal", op("Reshape", chosen, [-1, 1, 1, 1]), classes)
-        weights = _backward(op, steps, op("Cast", seeds, to=TensorProto.FLOAT))
-        contributions = op("ReduceSum", op("Mul", weights, steps[0][1].output), [1], keepdims=0)
+        seeds = op("Equal", op("Reshape", chosen, [-1, 1]), np.arange(model.num_classes))
+        weights = _backward(op, graph, done, op("Cast", seeds, to=TensorProto.FLOAT))
+        contributions = op("ReduceSum", op("Mul", weights, done[graph.start][0]), [1], keepdims=0)
         outputs.append(op.output("contributions", contributions, *size))
-        outputs.append(op.output("weights", op("Transpose", weights, perm=[0, 2, 3, 1]), *size, 6))
+        outputs.append(op.output("weights", to_keras(op, weights, graph.start), *size, 6))
     proto = helper.make_model_gen_version(
         helper.make_graph(op.nodes, model.name, inputs, outputs, op.constants),
         opset_imports=[helper.make_opsetid("", OPSET)],
@@ -78,26 +81,23 @@ def write(model: Any, path: Path, explain: bool, targets: bool) -> None:
     write_atomically(path, lambda draft: draft.write_bytes(proto.SerializeToString()))
 
 
-def _forward(op: Graph, model: Any) -> list[tuple[list[str], Step]]:
-    """The inputs and the translation of each layer, from the encoding on."""
-    values = {id(model.inputs[0]): op("Transpose", "images", perm=[0, 3, 1, 2])}
-    steps: list[tuple[list[str], Step]] = []
-    for layer in model.operations[1:]:
-        if not steps and not isinstance(layer, PixelEncoding):
-            raise ValueError(f"For ONNX a PixelEncoding must come first, not {layer.name!r}.")
-        if any(id(x) not in values for x in keras.tree.flatten(layer.input)):
-            raise ValueError(f"For ONNX no layer may be shared, but one up to {layer.name!r} is.")
-        inputs = [values[id(x)] for x in keras.tree.flatten(layer.input)]
-        steps.append((inputs, translate(op, layer, inputs)))
-        values[id(layer.output)] = steps[-1][1].output
-    return steps
+def _forward(op: Writer, graph: Graph) -> dict[Value, Translated]:
+    done: dict[Value, Translated] = {}
+    for value in graph.values:
+        names = [done[x][0] for x in value.sources]
+        if value.kind != "conv" and len(names) < len(value.inputs):
+            constant = np.array(value.inputs[1].array, ndmin=len(value.shape))
+            names.append(op.value(constant.transpose(stored(range(constant.ndim)))))
+        done[value] = TRANSLATIONS[value.kind](op, value, *names)
+    return done
 
 
-def _backward(op: Graph, steps: list[tuple[list[str], Step]], seeds: str) -> str:
-    """Carry `seeds` from the logits back to the encoded picture."""
-    cotangents = {steps[-1][1].output: seeds}
-    for inputs, step in reversed(steps[1:]):
-        parts = step.pull_back(cotangents.pop(step.output))
-        for value, part in zip(inputs, keras.tree.flatten(parts), strict=True):
-            cotangents[value] = op("Add", cotangents[value], part) if value in cotangents else part
-    return cotangents[steps[0][1].output]
+def _backward(op: Writer, graph: Graph, done: dict[Value, Translated], seeds: str) -> str:
+    """Carry `seeds` from the logits back to the encoded image."""
+    cotangents = {graph.output: seeds}
+    for value in reversed(graph.explained()[2:]):  # after the input and its encoding
+        for source, pull_back in zip(value.sources, done[value][1], strict=False):
+            if source.varies:
+                part, earlier = pull_back(cotangents[value]), cotangents.get(source)
+                cotangents[source] = op("Add", earlier, part) if earlier else part
+    return cotangents[graph.start]

@@ -1,33 +1,60 @@
 """A model as a TensorFlow SavedModel."""
 
+import os
+import subprocess
+import sys
 import tempfile
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import keras
 from keras import ops
 
-import hxzoo
-from hxzoo.backend import export, hooks
+from hxzoo.backend import hooks
 from hxzoo.layers import PixelEncoding, mode
+from hxzoo.presets import save_to_preset
 from hxzoo.typing import Tensor
 
+_CHILD = """import sys
+from pathlib import Path
+from hxzoo.exporting.saved_model import write
+from hxzoo.presets import from_preset
+preset, path, *flags = sys.argv[1:]
+write(from_preset(preset), Path(path), *(flag == "True" for flag in flags))
+"""
 
-def write(model: Any, path: Path, explain: bool, targets: bool) -> None:
+
+def write(model: keras.Model, path: Path, explain: bool, targets: bool) -> None:
     """Write the folder under a hidden name, and give it its own once it is whole."""
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".draft-", dir=path.parent) as scratch:
         draft, preset = Path(scratch, "saved_model"), Path(scratch, "preset")
-        if export.WRITES_SAVED_MODELS:
+        if hooks.NAME == "tensorflow":
             _archive(model, explain, targets).write_out(str(draft), verbose=False)
         else:
-            hxzoo.save_to_preset(model, preset)
-            flags = ["--explain" if explain else "--no-explain", *["--targets"] * targets]
-            export.run_on_tensorflow(["export", str(preset), str(draft), *flags])
+            save_to_preset(model, preset)
+            _write_on_tensorflow(preset, draft, explain, targets)
         if path.exists():
             path.rmdir()
         draft.rename(path)
+
+
+def _write_on_tensorflow(*arguments: object) -> None:
+    """Keras cannot change its backend, so this takes another process."""
+    if not find_spec("tensorflow"):
+        raise ImportError(
+            "Only TensorFlow writes a SavedModel: install hxzoo's `tensorflow` extra."
+        )
+    changes = {"KERAS_BACKEND": "tensorflow", "PYTHONPATH": os.pathsep.join(sys.path)}
+    command = [sys.executable, "-P", "-c", _CHILD, *map(str, arguments)]
+    child = subprocess.run(command, env=os.environ | changes, capture_output=True)
+    if child.returncode:
+        raise ValueError(
+            "The export failed in its TensorFlow process. A model with layers of your own needs "
+            f"KERAS_BACKEND=tensorflow in yours.\n{child.stderr.decode(errors='replace')[-1500:]}"
+        )
 
 
 def _archive(model: Any, explain: bool, targets: bool) -> keras.export.ExportArchive:

@@ -1,1 +1,9 @@
-"""Keras graphs: reading them, and running them at fixed weights."""
+"""Keras graphs: the one reader, and the one table from layers to primitives."""
+
+from hxzoo.graph import rules
+from hxzoo.graph.lowering import Graph, lower, lowered
+from hxzoo.graph.primitives import Value
+from hxzoo.graph.walk import tap, up_to
+from hxzoo.ops.linear import Window
+
+__all__ = ["Graph", "Value", "Window", "lower", "lowered", "rules", "tap", "up_to"]

@@ -25,7 +25,13 @@ def operations(model: keras.Operation) -> list[Any]:
     """A model's layers and operations in the order in which they run, through nested models."""
     if not isinstance(model, keras.Model):
         return [model]
-    return [x for part in getattr(model, "operations", model.layers) for x in operations(part)]
+    found = _Of(x for part in getattr(model, "operations", model.layers) for x in operations(part))
+    found.model = model
+    return found
+
+
+class _Of(list):
+    model: Any
 
 
 def layers(model: keras.Layer) -> list[keras.Layer]:
@@ -61,7 +67,7 @@ def tap(
 
     def visit(operation: keras.Operation, *args: Any, **kwargs: Any) -> Any:
         if isinstance(operation, keras.Layer):
-            kwargs = kwargs | {"training": False}
+            kwargs = kwargs | {"training": kwargs.get("training") or False}
         outputs = enter(operation, *args, **kwargs)
         replacement = watch(operation, [*args, *kwargs.values()][0], outputs)
         return outputs if replacement is None else replacement

@@ -1,4 +1,4 @@
-"""The twin agrees with its model, and each baseline is the method whose name it bears."""
+"""Each baseline is the method whose name it bears."""
 
 import keras
 import numpy as np
@@ -8,7 +8,7 @@ from scipy import ndimage
 
 import hxzoo
 from hxzoo.metrics import attribute
-from hxzoo.metrics.methods import BASELINES, twin_of
+from hxzoo.metrics.methods import BASELINES
 
 pytestmark = pytest.mark.only_on("torch")
 pytest.importorskip("captum")
@@ -68,13 +68,6 @@ def predict(model, images):
 
 
 @pytest.mark.parametrize("name", BUILDERS)
-def test_the_twin_gives_the_models_scores(models, name):
-    twin, expected = twin_of(models[name], IMAGES), predict(models[name], IMAGES)
-    assert np.abs(expected[0] - expected[1]).max() > 1e-3
-    np.testing.assert_allclose(twin(twin.encode(IMAGES)), expected, rtol=2e-4, atol=2e-5)
-
-
-@pytest.mark.parametrize("name", BUILDERS)
 def test_deeplift_sums_to_the_change_from_its_reference(models, name):
     blank = np.broadcast_to(IMAGES.mean((1, 2), keepdims=True), IMAGES.shape).copy()
     change = predict(models[name], IMAGES) - predict(models[name], blank)
@@ -82,11 +75,11 @@ def test_deeplift_sums_to_the_change_from_its_reference(models, name):
     np.testing.assert_allclose(maps.sum((2, 3)), change, atol=3e-3 * np.abs(change).max())
 
 
-def test_gradient_x_input_is_the_true_gradient(models):
-    images = keras.ops.convert_to_tensor(IMAGES).requires_grad_()
-    models["stock"](images)[:, 1].sum().backward()
-    maps = attribute(models["stock"], IMAGES, 1, "gradient_x_input")
-    np.testing.assert_allclose(maps[:, 0], (images.grad.numpy() * IMAGES).sum(-1), atol=1e-5)
+def test_deeplift_leaves_captums_table_alone(models):
+    from captum.attr._core.deep_lift import SUPPORTED_NON_LINEAR
+
+    attribute(models["bcos"], IMAGES, 0, "deeplift")
+    assert all(kind.__module__.startswith("torch.") for kind in SUPPORTED_NON_LINEAR)
 
 
 def test_grad_cam_under_a_linear_head_is_the_class_activation_map(models):
@@ -133,22 +126,22 @@ def test_shap_values_sum_to_the_change_from_a_blank_picture(models):
     np.testing.assert_allclose(maps.sum((2, 3)), change, atol=2e-3)
 
 
-def test_the_twin_follows_new_weights():
+def test_deeplift_follows_new_weights():
     model, image = detector(), on_grey(1)[None]
     before = attribute(model, image, 1, "deeplift")
     model.get_layer("head_conv").components.assign(-np.eye(4)[None, None])
     np.testing.assert_allclose(attribute(model, image, 1, "deeplift"), -before, atol=1e-6)
 
 
-@pytest.mark.parametrize(
-    ("layer", "message"),
-    [
-        (lambda: keras.layers.Activation("gelu", name="odd"), "no 'gelu' for layer 'odd'"),
-        (lambda: keras.layers.ReLU(max_value=1), "scores differ"),
-    ],
-)
-def test_a_model_without_a_true_twin_is_refused(layer, message):
+def test_a_layer_without_a_rule_or_with_a_wrong_one_is_refused():
+    class Triple(keras.Layer):
+        def call(self, x):
+            return 3 * x
+
     head = [keras.layers.GlobalAveragePooling2D(), keras.layers.Dense(2)]
-    model = keras.Sequential([keras.Input((18, 18, 3)), layer(), *head])
-    with pytest.raises(ValueError, match=message):
-        attribute(model, IMAGES, method="grad_cam")
+    model = keras.Sequential([keras.Input((18, 18, 3)), Triple(name="odd"), *head])
+    with pytest.raises(ValueError, match=r"'odd' \(Triple\) has no rule"):
+        attribute(model, IMAGES, method="deeplift")
+    hxzoo.graph.lower(Triple)(lambda layer, x: 2 * x)
+    with pytest.raises(ValueError, match="miss its own"):
+        attribute(model, IMAGES, method="deeplift")

@@ -1,0 +1,1 @@
+"""The post-hoc methods. `gradients` runs on any backend; the rest need the `baselines` extra."""
