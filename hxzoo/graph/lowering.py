@@ -12,7 +12,7 @@ Rule = Callable[..., Value | None]
 """`rule(layer, *arguments of its call)` gives the output in inference, or None if it cannot."""
 
 RULES: dict[type | str, Rule] = {}
-_ANY_SIZE = 224
+ANY_SIZE = 224
 _WRAPPERS = keras.Model, keras.layers.Lambda, keras.layers.Wrapper, keras.layers.Pipeline
 
 
@@ -97,7 +97,7 @@ class Graph:
                 f"{model.name} is not a built functional or sequential model with one input, so "
                 "its layers cannot be read."
             )
-        sizes = shape or [size or _ANY_SIZE for size in model.inputs[0].shape[1:]]
+        sizes = shape or [size or ANY_SIZE for size in model.inputs[0].shape[1:]]
         self.values = claim(model, Value("input", [], (None, *sizes)))
         self.calls: list[tuple[Any, Any]] = []
         self.output = walk.run(model, self.values[0], self._visit)

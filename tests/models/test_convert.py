@@ -161,3 +161,30 @@ def test_a_backbone_needs_a_new_head():
 def test_refuses_bad_arguments(arguments, message):
     with pytest.raises(ValueError, match=message):
         hxzoo.convert(small(), **arguments)
+
+
+@pytest.mark.only_on("torch")
+def test_a_layer_of_ones_own_converts_by_its_rule():
+    class Residual(keras.Layer):
+        def __init__(self):
+            super().__init__()
+            self.conv = layers.Conv2D(4, 3, padding="same")
+
+        def call(self, x):
+            return x - 0.5 * self.conv(x) + 1
+
+    hxzoo.graph.lower(Residual)(lambda layer, x: x - 0.5 * hxzoo.graph.lowered(layer.conv, x) + 1)
+    top = layers.GlobalAveragePooling2D(), layers.Dense(2)
+    original = sequential(layers.Conv2D(4, 3), Residual(), layers.ReLU(), *top)
+    np.testing.assert_allclose(output(hxzoo.convert(original)), output(original), atol=1e-4)
+
+
+@pytest.mark.only_on("torch")
+def test_ignores_keras_channels_first_setting():
+    original = small()
+    expected = output(original)
+    keras.config.set_image_data_format("channels_first")
+    try:
+        np.testing.assert_allclose(output(hxzoo.convert(original)), expected, atol=1e-4)
+    finally:
+        keras.config.set_image_data_format("channels_last")

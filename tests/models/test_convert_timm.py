@@ -16,7 +16,8 @@ MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 class Net:
     """Draws each weight as the forward pass first needs it."""
 
-    def __init__(self):
+    def __init__(self, pool=torch.mean):
+        self.pool = pool
         self.state, self.rng = {}, np.random.default_rng(0)
 
     def weight(self, key, values):
@@ -39,7 +40,9 @@ class Net:
 
     def head(self, x, key):
         kernel = self.weight(f"{key}.weight", self.rng.normal(size=(3, x.shape[1])))
-        return F.linear(x.mean((2, 3)), kernel, self.weight(f"{key}.bias", self.rng.normal(size=3)))
+        return F.linear(
+            self.pool(x, (2, 3)), kernel, self.weight(f"{key}.bias", self.rng.normal(size=3))
+        )
 
     def resnet(self, x, bottleneck):
         x = self.stem(x, "conv1", "bn1")
@@ -74,9 +77,12 @@ class Net:
         return self.head(self.norm(x, "features.norm5").relu(), "classifier")
 
 
-def write(folder, architecture, state):
-    facts = {"mean": MEAN, "std": STD, "input_size": [3, 24, 24], "tag": "test"}
-    config = {"architecture": architecture, "pretrained_cfg": facts}
+FACTS = {"mean": MEAN, "std": STD, "input_size": [3, 24, 24], "tag": "test"}
+
+
+def write(folder, architecture, state, **more):
+    config = {"architecture": architecture, "pretrained_cfg": FACTS} | more
+    config = {key: value for key, value in config.items() if value is not None}
     (folder / "config.json").write_text(json.dumps(config))
     save_file(state, folder / "model.safetensors")
 
@@ -98,4 +104,66 @@ def test_refuses_other_architectures_and_folders(tmp_path):
         hxzoo.convert(tmp_path)
     write(tmp_path, "resnet50d", {})
     with pytest.raises(ValueError, match="'resnet50d'"):
+        hxzoo.convert(tmp_path)
+
+
+def saved(folder, net=None, mean=MEAN, std=STD, **config):
+    """Write a ResNet; return images, and the logits that torch gives them."""
+    net = net or Net()
+    images = net.rng.uniform(0, 255, (2, 24, 24, len(mean))).astype("float32")
+    x = torch.tensor((images / 255 - mean) / std, dtype=torch.float32).permute(0, 3, 1, 2)
+    expected = net.resnet18(x).numpy()
+    write(folder, "resnet18", net.state, **config)
+    return images, expected
+
+
+GREY = {"mean": [0.4], "std": [0.2]}
+
+
+@pytest.mark.only_on("torch")
+@pytest.mark.parametrize(
+    ("pool", "config"),
+    [
+        (torch.mean, {"model_args": {"global_pool": "avg", "drop_path_rate": 0.1}}),
+        (torch.amax, {"global_pool": "max"}),
+        (torch.amax, {"model_args": {"global_pool": "max"}}),
+        (torch.mean, FACTS | {"pretrained_cfg": None}),
+        (torch.mean, GREY | {"model_args": {"in_chans": 1}, "pretrained_cfg": FACTS | GREY}),
+    ],
+)
+def test_follows_the_settings_of_old_and_new_configs(pool, config, tmp_path):
+    images, expected = saved(tmp_path, Net(pool), **config)
+    np.testing.assert_allclose(hxzoo.convert(tmp_path, b=None).predict(images), expected, atol=1e-4)
+
+
+@pytest.mark.only_on("torch")
+@pytest.mark.parametrize(
+    ("config", "names"),
+    [
+        ({"label_names": {"2": "c", "0": "a"}}, "a1c"),
+        ({"pretrained_cfg": FACTS | {"label_names": list("abc")}}, "abc"),
+        ({"pretrained_cfg": FACTS | {"label_names": list("ab"), "num_classes": 2}}, "012"),
+        ({"pretrained_cfg": None, "labels": list("abc")}, "abc"),
+    ],
+)
+def test_keeps_class_names(config, names, tmp_path):
+    saved(tmp_path, **config)
+    assert hxzoo.convert(tmp_path, b=None).class_names == list(names)
+
+
+@pytest.mark.only_on("torch")
+def test_refuses_what_it_cannot_follow(tmp_path):
+    for setting in [
+        {"output_stride": 8},
+        {"act_layer": "silu"},
+        {"global_pool": "avgmax"},
+        {"x": 1},
+    ]:
+        saved(tmp_path, model_args=setting)
+        with pytest.raises(ValueError, match=f"sets {next(iter(setting))}="):
+            hxzoo.convert(tmp_path)
+    net = Net()
+    net.weight("layer1.0.se.fc1.weight", np.ones(2))
+    saved(tmp_path, net)
+    with pytest.raises(ValueError, match=r"layer1\.0\.se\.fc1\.weight"):
         hxzoo.convert(tmp_path)

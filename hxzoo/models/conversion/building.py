@@ -1,5 +1,6 @@
 """From a plan to networks: plain, B-cos, or fading from the one to the other."""
 
+import inspect
 import math
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,7 +14,7 @@ from hxzoo.models.blocks import Blocks
 from hxzoo.models.classifier import Classifier
 from hxzoo.models.conversion.fading import Crossfade, Fade, FadingConv, FadingHead, FadingNorm
 from hxzoo.models.conversion.kernels import column_norms, fold_colours, nearest_kronecker_sum
-from hxzoo.models.conversion.plan import INPUT, Plan, Step
+from hxzoo.models.conversion.plan import INPUT, Node, Plan
 from hxzoo.typing import Tensor
 
 _SMOOTHER = {
@@ -27,8 +28,8 @@ class Network:
     """A built plan.
 
     Attributes:
-        maps: each step's output, by the step's name.
-        norms: the layers that fade, by the name of the step whose output they give.
+        maps: each node's output, by the node's name.
+        norms: the layers that fade, by the name of the node whose output they give.
     """
 
     images: Tensor
@@ -67,24 +68,24 @@ class Builder:
         images, encoded = self.parts.encode(self.plan.image_size)
         network = Network(images, {INPUT: encoded}, {})
         pending: dict[str, tuple[Any, Any]] = {}  # the gain and the offset that a norm has to apply
-        for step in self.plan.steps:
-            inputs = [network.maps[name] for name in step.inputs]
-            if step.is_conv:
-                x, affine = self._conv(step, inputs[0])
-                readers = self.plan.readers(step.name)
+        for node in self.plan.nodes:
+            inputs = [network.maps[name] for name in node.inputs]
+            if node.is_conv:
+                x, affine = self._conv(node, inputs[0])
+                readers = self.plan.readers(node.name)
                 if len(readers) == 1 and readers[0].is_norm:
-                    pending[step.name] = affine
+                    pending[node.name] = affine
                 elif self.parts.b is not None:
-                    x = self._norm(network, step, x, f"{step.name}_gain", *affine)
-            elif step.is_norm and self.parts.b is not None:
-                gain, offset = pending.get(step.inputs[0], (1, 0))
-                gamma, beta, mean, variance = step.weights
-                slope = gamma / np.sqrt(variance + step.options["epsilon"])
+                    x = self._norm(network, node, x, f"{node.name}_gain", *affine)
+            elif node.is_norm and self.parts.b is not None:
+                gain, offset = pending.get(node.inputs[0], (1, 0))
+                gamma, beta, mean, variance = node.weights
+                slope = gamma / np.sqrt(variance + node.options["epsilon"])
                 affine = slope * gain, slope * (offset - mean) + beta
-                x = self._norm(network, step, inputs[0], step.name, *affine)
+                x = self._norm(network, node, inputs[0], node.name, *affine)
             else:
-                x = self._stock(step, inputs if len(inputs) > 1 else inputs[0])
-            network.maps[step.name] = x
+                x = self._stock(node, inputs if len(inputs) > 1 else inputs[0])
+            network.maps[node.name] = x
         return network
 
     def classifier(self, kind: Any = Classifier, num_classes: int | None = None) -> Any:
@@ -104,7 +105,7 @@ class Builder:
         assert self.plan.head is not None
         (kernel, bias), ending = self.plan.head, like.get_layer("head_logits")
         options: dict[str, Any] = {"filters": len(bias), "kernel_size": 1, "name": "head_conv"}
-        options["dtype"] = self.parts.dtype
+        options |= {"dtype": self.parts.dtype, "data_format": "channels_last"}
         if self.parts.b is None:
             head, weights = layers.PHConv2D(**options), [kernel[None, None], bias - ending.bias]
         else:
@@ -120,17 +121,17 @@ class Builder:
             x = type(layer).from_config(layer.get_config())(x)
         return x
 
-    def _conv(self, step: Step, x: Tensor) -> tuple[Tensor, tuple[Any, Any]]:
+    def _conv(self, node: Node, x: Tensor) -> tuple[Tensor, tuple[Any, Any]]:
         """The output, and the gain and the offset that a B-cos layer leaves to a norm."""
-        kernel, *bias = step.weights
-        parts, first = self.parts, self.plan.is_pixels(step.inputs[0])
+        kernel, *bias = node.weights
+        parts, first = self.parts, self.plan.is_pixels(node.inputs[0])
         if first:
             kernel = fold_colours(kernel, self.plan.colours)
-        elif self.smooth and step.is_strided:
-            x = self._blend(x, parts.pool(x, 3, 1, f"{step.name}_blur"), f"{step.name}_blend")
-        groups = step.options.get("groups", 1)
+        elif self.smooth and node.is_strided:
+            x = self._blend(x, parts.pool(x, 3, 1, f"{node.name}_blur"), f"{node.name}_blend")
+        groups = node.options.get("groups", 1)
         n, fixed = resolve_algebra(parts.n, parts.algebra)
-        options: dict[str, Any] = step.options | {"dtype": parts.dtype, "name": step.name}
+        options: dict[str, Any] = node.options | {"dtype": parts.dtype, "name": node.name}
         options |= {"filters": kernel.shape[-1], "kernel_size": kernel.shape[:2]}
         options["data_format"] = "channels_last"
         real = n == 1 or first or min(kernel.shape[2], kernel.shape[3] // groups) < n
@@ -160,24 +161,26 @@ class Builder:
         return x, (gain, bias[0] if bias else np.zeros_like(gain))
 
     def _norm(
-        self, network: Network, step: Step, x: Tensor, name: str, gain: Any, offset: Any
+        self, network: Network, node: Node, x: Tensor, name: str, gain: Any, offset: Any
     ) -> Tensor:
         if self.fade is None:
             return layers.UncenteredBatchNorm(dtype=self.parts.dtype, name=name)(x)
-        norm = network.norms[step.name] = FadingNorm(self.fade, dtype=self.parts.dtype, name=name)
+        norm = network.norms[node.name] = FadingNorm(self.fade, dtype=self.parts.dtype, name=name)
         x = norm(x)
         norm.start_as(gain, offset)
         return x
 
-    def _stock(self, step: Step, x: Any) -> Tensor:
-        options = step.options | {"dtype": self.parts.dtype}
-        if self.smooth and step.kind in _SMOOTHER:
-            old = step.kind(name=f"{step.name}_old", **options)(x)
-            new = _SMOOTHER[step.kind](name=step.name, **options)(x)
-            return self._blend(old, new, f"{step.name}_blend")
-        layer = step.kind(name=step.name, **options)
+    def _stock(self, node: Node, x: Any) -> Tensor:
+        options = node.options | {"dtype": self.parts.dtype}
+        if "data_format" in inspect.signature(node.kind).parameters:
+            options["data_format"] = "channels_last"
+        if self.smooth and node.kind in _SMOOTHER:
+            old = node.kind(name=f"{node.name}_old", **options)(x)
+            new = _SMOOTHER[node.kind](name=node.name, **options)(x)
+            return self._blend(old, new, f"{node.name}_blend")
+        layer = node.kind(name=node.name, **options)
         x = layer(x)
-        layer.set_weights(step.weights)
+        layer.set_weights(node.weights)
         return x
 
     def _blend(self, old: Tensor, new: Tensor, name: str) -> Tensor:

@@ -1,8 +1,8 @@
-"""Reading a functional or sequential Keras CNN, through any nested models."""
+"""Reading a functional or sequential Keras CNN, by the primitives of its layers."""
 
 import re
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
@@ -11,19 +11,21 @@ from keras import layers
 
 from hxzoo.arguments import per_axis
 from hxzoo.backend import hooks
+from hxzoo.graph import rules, walk
+from hxzoo.graph.lowering import ANY_SIZE, claim, describe, lowered, rule_of
+from hxzoo.graph.primitives import Value
 from hxzoo.models.conversion.plan import INPUT, Plan
+from hxzoo.ops.linear import Window
+from hxzoo.typing import Tensor
 
-_KERNELS = (layers.Conv2D, layers.DepthwiseConv2D, layers.SeparableConv2D, layers.Dense)
-_GLOBAL = (layers.GlobalAveragePooling2D, layers.GlobalMaxPooling2D)
-_COPIED = (
-    *(layers.MaxPooling2D, layers.AveragePooling2D, layers.ZeroPadding2D, layers.Cropping2D),
-    *(layers.Add, layers.Average, layers.Subtract, layers.Maximum, layers.Multiply),
-    *(layers.ReLU, layers.LeakyReLU, layers.ELU),
-)
-_OPERATIONS = {"Add": (layers.Add, 2), "Relu": (layers.ReLU, 1)}  # and how many tensors each takes
-_IDLE = r"Identity|\w*Dropout\w*|GaussianNoise|Random\w+|RandAugment|ActivityRegularization"
 _COLOUR_MAPS = (layers.Rescaling, layers.Normalization, layers.BatchNormalization, layers.Lambda)
 _PROBABILITIES = ("softmax", "log_softmax", "sigmoid")
+GATES = {"normal_cdf": "gelu", "sigmoid": "silu", "hard_sigmoid": "hard_silu"}
+_POINTWISE = Window((1, 1), (1, 1), (1, 1))
+_UNKNOWN = (
+    "the known layers are 2-D convolutions, Dense, norms over the channels, activations, pooling, "
+    "padding, merging, flattening, dropout, and layers that `hxzoo.graph.lower` makes of these."
+)
 _PROBE = np.random.default_rng(0).uniform(0, 255, (1, 4, 4, 3)).astype("float32")
 
 
@@ -32,7 +34,12 @@ def read_keras(
 ) -> Plan:
     """Read `model`. If `exact`, refuse layers that would leave it without an exact explanation."""
     shapes = [x.shape for x in getattr(model, "inputs", None) or ()]
-    if len(shapes) != 1 or len(model.outputs) != 1 or shapes[0][3:] not in ((1,), (3,)):
+    if (
+        not walk.has_graph(model)
+        or len(shapes) != 1
+        or len(model.outputs) != 1
+        or shapes[0][3:] not in ((1,), (3,))
+    ):
         raise ValueError(
             "Only a built functional or sequential model, with one input (B, H, W, 3 or 1) and one "
             f"output, can be converted. Received: {model.name!r}, with inputs {shapes}"
@@ -48,41 +55,41 @@ def read_keras(
     own_size = tuple(size) if all(size) else None
     plan = Plan(model.name, np.empty(0), own_size if image_size is None else image_size)
     reader = _Reader(plan, pixels if preprocess is None else preprocess(pixels.copy()))
-    reader.resized = image_size is not None and per_axis("image_size", image_size, 2) != own_size
-    reader.walk(model, [INPUT])
-    if not any(step.is_conv for step in plan.steps):
+    reader.resized = own_size is None or per_axis("image_size", plan.image_size, 2) != own_size
+    walk.run(model, reader.start([side or ANY_SIZE for side in size]), reader.visit)
+    if not any(node.is_conv for node in plan.nodes):
         raise ValueError(f"{model.name} has no convolution or dense layer to convert.")
     _split_head(plan, flat=len(model.outputs[0].shape) == 2)
-    for step in plan.steps if exact else ():
-        options = step.options
-        bounded = options.get("max_value") is not None or options.get("threshold")
-        curved = options.get("activation", "relu") not in ("relu", "leaky_relu")
-        if bounded or curved or step.kind in (layers.ELU, layers.Multiply):
-            raise ValueError(
-                f"Layer {step.name!r} ({options.get('activation', step.kind.__name__)}) cannot be "
-                "converted to B-cos: only plain and leaky ReLU keep an explanation exact. "
-                "With b=None it is kept as it is."
+    for node in plan.nodes if exact else ():
+        if node.name in reader.curved:
+            raise _refusal(
+                reader.curved[node.name],
+                "it would leave the explanation inexact. With b=None it is kept as it is.",
             )
     return plan
 
 
-def _refusal(layer: Any, reason: str) -> ValueError:
-    return ValueError(
-        f"Layer {layer.name!r} ({type(layer).__name__}) cannot be converted: {reason}"
-    )
+def _refusal(layer: keras.Operation, reason: str) -> ValueError:
+    return ValueError(f"{describe(layer)} cannot be converted: {reason}")
 
 
 class _Reader:
-    """Writes a step for each call of a layer. A vector (B, C) becomes a map (B, 1, 1, C)."""
+    """Writes a node for each primitive. A vector (B, C) becomes a map (B, 1, 1, C).
 
-    def __init__(self, plan: Plan, pixels: Any) -> None:
+    Attributes:
+        curved: the nodes that no recovery makes dynamic linear, with the layers that they are from.
+    """
+
+    def __init__(self, plan: Plan, pixels: Tensor) -> None:
         self.plan, self.resized = plan, False
+        self.names: dict[Value, str] = {}
+        self.curved: dict[str, keras.Operation] = {}
         if not self.follow_colours(pixels):
             raise ValueError(
                 "`preprocess` must only scale, shift and reorder each pixel's colours."
             )
 
-    def follow_colours(self, pixels: Any) -> bool:
+    def follow_colours(self, pixels: Tensor) -> bool:
         """Note what has become of the probe, and tell whether that is an affine map of colours."""
         self.pixels = hooks.to_numpy(pixels)
         if self.pixels.shape[:-1] != _PROBE.shape[:-1]:
@@ -93,141 +100,160 @@ class _Reader:
         error = np.abs(given @ self.plan.colours - wanted).max()
         return bool(error <= 1e-2 * np.abs(wanted).max())  # it may compute in 16 bits
 
-    def walk(self, model: keras.Model, inputs: list[str]) -> list[str]:
-        """Read a model that is applied to the steps `inputs`; return the steps that it ends in."""
-        if isinstance(model, keras.Sequential):
-            for layer in model.layers:
-                inputs = self.visit(layer, inputs, (layer.input,), {})
-            return inputs
-        if not hasattr(model, "operations"):
-            raise _refusal(model, "a subclassed model has no graph to read.")
-        fresh = [keras.Input(batch_shape=x.shape, dtype=x.dtype) for x in model.inputs]
-        seen = list(zip(fresh, inputs, strict=True))
+    def start(self, size: Sequence[int]) -> Value:
+        """The image, with its colours as they are by now."""
+        [x] = claim(self, Value("input", [], (None, *size, self.pixels.shape[-1])))
+        self.names = {x: INPUT}
+        return x
 
-        def name_of(tensor: Any) -> str:
-            return next(name for other, name in reversed(seen) if other is tensor)
-
-        def call(layer: Any, *args: Any, **kwargs: Any) -> Any:
-            names = self.visit(layer, [name_of(x) for x in _tensors(args, kwargs)], args, kwargs)
-            outputs = layer(*args, **kwargs)
-            seen.extend(zip(keras.tree.flatten(outputs), names, strict=True))
-            return outputs
-
-        tensors = keras.tree.pack_sequence_as(model.input, fresh)
-        copy = keras.models.clone_model(model, tensors, lambda layer: layer, call)
-        return [name_of(x) for x in copy.outputs]
-
-    def visit(self, layer: Any, inputs: list[str], args: Any, kwargs: Any) -> list[str]:
-        if isinstance(layer, keras.Model):
-            return self.walk(layer, inputs)
-        kind = type(layer)
-        if kind.__module__.startswith("keras.") and re.fullmatch(_IDLE, kind.__name__):
-            return inputs
+    def visit(self, layer: Any, *args: Any, **kwargs: Any) -> Value:
+        x, *others = (x for x in keras.tree.flatten((args, kwargs)) if isinstance(x, Value))
+        if not self.names.keys() >= {x, *others}:
+            raise _refusal(layer, "the image may be preprocessed in one way only.")
+        if rule_of(layer) is rules.idle:
+            return x
         if getattr(layer, "data_format", "channels_last") != "channels_last":
             raise _refusal(layer, "its channels must come last.")
-        recolours = kind in _COLOUR_MAPS or not isinstance(layer, layers.Layer)
-        if recolours and inputs == [INPUT] and not self.plan.steps:
+        recolours = isinstance(layer, _COLOUR_MAPS) or not isinstance(layer, layers.Layer)
+        if recolours and not self.plan.nodes:
             args, kwargs = keras.tree.map_structure(
-                lambda x: keras.ops.convert_to_tensor(self.pixels) if _tensors(x) else x,
+                lambda x: keras.ops.convert_to_tensor(self.pixels) if isinstance(x, Value) else x,
                 (args, kwargs),
             )
             if not self.follow_colours(layer(*args, **kwargs)):
                 raise _refusal(layer, "it does more than scale, shift and reorder colours.")
-            return inputs
-        name = self.step(layer, inputs, _tensors(args, kwargs)[0].shape)
-        reads_pixels = kind is layers.ZeroPadding2D or (kind is layers.Conv2D and layer.groups == 1)
-        if any(map(self.plan.is_pixels, inputs)) and not reads_pixels:
-            raise _refusal(layer, "the picture must first go through an ungrouped Conv2D.")
-        return [name]
+            return self.start(x.shape[1:3])
+        y = lowered(layer, *args, **kwargs)
+        values = claim(layer, y)
+        if type(layer) is layers.BatchNormalization and y.kind != "opaque":
+            self.names[y] = self.batch_norm(layer, self.names[x])
+            return y
+        convs = [value for value in values if value.kind == "conv"]
+        for value in values:
+            name = layer.name if value is (convs or values)[-1] else f"{layer.name}_{value.kind}"
+            if (found := len(value.shape) in (2, 4) and self.node(name, value)) in (None, False):
+                raise _refusal(layer, _UNKNOWN)
+            self.names[value] = found
+        return y
 
-    def step(self, layer: Any, inputs: list[str], shape: tuple[Any, ...]) -> str:
-        kind, name, add = type(layer), layer.name, self.plan.add
-        has_axis = kind in (layers.BatchNormalization, layers.Concatenate, layers.Softmax)
-        if has_axis and layer.axis not in (-1, len(shape) - 1):
-            raise _refusal(layer, "it must work on the last axis.")
-        if kind in _KERNELS:
-            return self.activation(f"{name}_activation", layer, self.kernels(layer, inputs))
-        if kind is layers.BatchNormalization:
-            mean, variance = layer.moving_mean.numpy(), layer.moving_variance.numpy()
-            gamma = layer.gamma.numpy() if layer.scale else np.ones_like(mean)
-            beta = layer.beta.numpy() if layer.center else np.zeros_like(mean)
-            weights = gamma, beta, mean, variance
-            return add(name, kind, inputs, *weights, epsilon=layer.epsilon, momentum=0.9)
-        if kind is layers.Activation:
-            return self.activation(name, layer, inputs[0])
-        if kind is layers.Softmax:
-            return add(name, layers.Activation, inputs, activation="softmax")
-        if kind is layers.Concatenate:
-            return add(name, kind, inputs)
-        if kind in _GLOBAL:
-            return add(name, kind, inputs, keepdims=True, data_format="channels_last")
-        if kind in (layers.Flatten, layers.Reshape):
-            flat = kind is layers.Flatten or set(layer.target_shape[:-1]) <= {1}
-            if flat and set(shape[1:-1]) <= {1}:
+    def add(self, name: str, kind: type, inputs: list[str], *weights: Any, **options: Any) -> str:
+        dense = kind is layers.Conv2D and options["groups"] == 1
+        if any(map(self.plan.is_pixels, inputs)) and not (dense or kind is layers.ZeroPadding2D):
+            raise ValueError(
+                f"Layer {name!r} cannot be converted: the image must first go through an ungrouped "
+                "Conv2D."
+            )
+        return self.plan.add(name, kind, inputs, *weights, **options)
+
+    def batch_norm(self, layer: Any, x: str) -> str:
+        """It stays one layer, so that it can go on learning its statistics."""
+        mean, variance = layer.moving_mean.numpy(), layer.moving_variance.numpy()
+        gamma = layer.gamma.numpy() if layer.scale else np.ones_like(mean)
+        beta = layer.beta.numpy() if layer.center else np.zeros_like(mean)
+        options = {"epsilon": layer.epsilon, "momentum": 0.9}
+        return self.add(layer.name, type(layer), [x], gamma, beta, mean, variance, **options)
+
+    def node(self, name: str, value: Value) -> str | None:
+        """Write a primitive, and return the name of its output, or None if no layer computes it."""
+        settings, inputs = value.settings, [self.names[x] for x in value.sources]
+        source = value.sources[0]
+
+        def add(kind: type, *weights: Any, **options: Any) -> str:
+            added = self.add(name, kind, inputs, *weights, **options)
+            self.curved |= {} if value.linear else {added: value.layer}
+            return added
+
+        match value.kind:
+            case "conv":
+                window = settings["window"] if len(value.shape) == 4 else _POINTWISE
+                kernel = value.kernel.reshape(*window.size, *value.kernel.shape[-2:])
+                options = {"dilation_rate": window.dilation, "groups": window.groups}
+                options |= {"strides": window.strides, "padding": window.padding}
+                return add(layers.Conv2D, kernel, **options)
+            case "add" | "multiply" if len(inputs) == 1:
+                return self.affine(name, value)
+            case "add" | "multiply" | "maximum" if len(inputs) == 2:
+                return add(getattr(layers, value.kind.title()))
+            case "concat" if settings["axis"] == len(value.shape) - 1:
+                return add(layers.Concatenate)
+            case "gate" | "apply" | "opaque" if activation := _activation(value):
+                return add(activation[0], **activation[1])
+            case "hold":
                 return inputs[0]
-            if not flat or self.resized or None in shape[1:]:
-                raise _refusal(layer, "only flattening, at the model's own image size, is known.")
-            return add(name, layers.Reshape, inputs, target_shape=(1, 1, int(np.prod(shape[1:]))))
-        if kind in _COPIED:
-            config = layer.get_config()
-            options = {k: v for k, v in config.items() if k not in ("name", "trainable", "dtype")}
-            return add(name, kind, inputs, **options)
-        twin, count = _OPERATIONS.get(kind.__name__, (None, 0))
-        if not isinstance(layer, layers.Layer) and len(inputs) == count:
-            return add(name, twin, inputs)
-        raise _refusal(
-            layer,
-            "the known layers are 2-D convolutions, Dense, BatchNormalization, activations, "
-            "pooling, padding, merging, flattening, dropout, and rescaling of the input.",
+            case "mean" if settings["axes"] == (1, 2):
+                return add(layers.GlobalAveragePooling2D, keepdims=True)
+            case "pool" if isinstance(value.layer, layers.GlobalMaxPooling2D):
+                return add(layers.GlobalMaxPooling2D, keepdims=True)
+            case "pool":
+                window, maximum = settings["window"], settings["mode"] == "max"
+                kind = layers.MaxPooling2D if maximum else layers.AveragePooling2D
+                return add(
+                    kind, pool_size=window.size, strides=window.strides, padding=window.padding
+                )
+            case "pad" if len(value.shape) == 4 and not any(settings["pads"][3]):
+                pads = np.array(settings["pads"][1:3])
+                if pads.min() >= 0:
+                    return add(layers.ZeroPadding2D, padding=pads.tolist())
+                return (
+                    add(layers.Cropping2D, cropping=(-pads).tolist()) if pads.max() <= 0 else None
+                )
+            case "reshape" if set(value.shape[1:-1]) <= {1}:
+                if set(source.shape[1:-1]) <= {1}:
+                    return inputs[0]
+                if self.resized:
+                    raise _refusal(value.layer, "flattening needs the model's own image size.")
+                return add(layers.Reshape, target_shape=(1, 1, value.shape[-1]))
+        return None
+
+    def affine(self, name: str, value: Value) -> str | None:
+        """A constant for each channel: a convolution's bias, a factor, or a fixed batch norm."""
+        (source, constant), channels = value.inputs, value.shape[-1]
+        x, values = self.names[source], constant.array
+        if values.size > 1 and values.shape[-1] != values.size:
+            return None
+        values = np.broadcast_to(values.ravel(), channels)
+        ones, zeros = np.ones(channels), np.zeros(channels)
+        if constant.source is getattr(value.layer, "bias", None) and source.kind == "conv":
+            self.plan.nodes[-1].weights.append(values.astype("float64"))
+            return x
+        if value.kind == "multiply" and not np.ptp(values):
+            return self.add(name, layers.Rescaling, [x], scale=float(values[0]))
+        weights = (ones, values) if value.kind == "add" else (values, zeros)
+        options = {"epsilon": 1e-5, "trainable": False}
+        return self.add(
+            name, layers.BatchNormalization, [x], *weights, zeros, ones - 1e-5, **options
         )
 
-    def kernels(self, layer: Any, inputs: list[str]) -> str:
-        """Write a layer with kernels as one `Conv2D`, or as two if it is separable."""
-        kind, add = type(layer), self.plan.add
-        bias = [layer.bias.numpy()] if layer.use_bias else []
-        if kind is layers.Dense:
-            kernel = hooks.to_numpy(layer.kernel)[None, None]
-            return add(layer.name, layers.Conv2D, inputs, kernel, *bias)
-        options = {key: getattr(layer, key) for key in ("strides", "padding", "dilation_rate")}
-        if kind is layers.Conv2D:
-            kernel = hooks.to_numpy(layer.kernel)
-            return add(layer.name, kind, inputs, kernel, *bias, groups=layer.groups, **options)
-        kernel, *others = layer.get_weights()
-        options["groups"], kernel = kernel.shape[2], kernel.reshape(*kernel.shape[:2], 1, -1)
-        if kind is layers.DepthwiseConv2D:
-            return add(layer.name, layers.Conv2D, inputs, kernel, *bias, **options)
-        x = add(f"{layer.name}_depthwise", layers.Conv2D, inputs, kernel, **options)
-        return add(layer.name, layers.Conv2D, [x], *others)
 
-    def activation(self, name: str, layer: Any, x: str) -> str:
-        activation = keras.activations.serialize(layer.activation)
-        if not isinstance(activation, str) or not hasattr(keras.activations, activation):
-            raise _refusal(layer, "its activation is not one of `keras.activations`.")
-        if activation == "linear":
-            return x
-        return self.plan.add(name, layers.Activation, [x], activation=activation)
-
-
-def _tensors(*arguments: Any) -> list[Any]:
-    return [x for x in keras.tree.flatten(arguments) if isinstance(x, keras.KerasTensor)]
+def _activation(value: Value) -> tuple[type, dict[str, Any]] | None:
+    """The stock layer, with its options, that computes a function of each number."""
+    function, p = value.settings.get("function"), value.settings.get("p")
+    if value.kind == "gate" and function in ("step", "cap"):
+        return layers.ReLU, {"negative_slope" if function == "step" else "max_value": p}
+    if value.kind == "apply" and function == "elu":
+        return layers.ELU, {"alpha": p}
+    name = GATES.get(function) if value.kind == "gate" else getattr(function, "__name__", function)
+    stock = getattr(keras.activations, str(name), None)
+    known = stock and (value.kind != "opaque" or stock is function)
+    return (layers.Activation, {"activation": name}) if known else None
 
 
 def _split_head(plan: Plan, flat: bool) -> None:
     """Take a last softmax away, and a dense layer and the mean beside it, which commute."""
-    steps = plan.steps
+    nodes = plan.nodes
 
     def drop_mean() -> None:
-        if steps[-1].kind is layers.GlobalAveragePooling2D:
-            steps.pop()
+        if nodes[-1].kind is layers.GlobalAveragePooling2D:
+            nodes.pop()
 
     if not flat:
         return
-    if steps[-1].options.get("activation") in _PROBABILITIES:
-        steps.pop()
+    if nodes[-1].options.get("activation") in _PROBABILITIES:
+        nodes.pop()
     drop_mean()
-    last = steps[-1]
+    last = nodes[-1]
     pointwise = last.is_conv and last.weights[0].shape[:2] == (1, 1) and not last.is_strided
     if pointwise and last.options.get("groups", 1) == 1 and not plan.is_pixels(last.inputs[0]):
-        kernel, *bias = steps.pop().weights
+        kernel, *bias = nodes.pop().weights
         plan.head = kernel[0, 0], bias[0] if bias else np.zeros(kernel.shape[-1])
         drop_mean()

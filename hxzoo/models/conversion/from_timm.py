@@ -10,13 +10,31 @@ import numpy as np
 from keras import layers
 
 from hxzoo.models.conversion.plan import INPUT, Plan
+from hxzoo.typing import Ints
 
 _FILES = ("config.json", "model.safetensors")
 _RESNET = r"(wide_)?resnet\d+(_2)?|resnext\d+_\d+x\d+d"
 _DENSENET = r"densenet\d+"
+_USUAL = {"input_size": (3, 224, 224), "mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
+
+# Arguments that show in the weights' names and shapes, or that only training reads.
+_HARMLESS = re.compile(
+    "num_classes|in_chans|layers|channels|cardinality|base_width|stem_width|block_reduce_first"
+    r"|growth_rate|block_config|bn_size|\w*drop\w*_rate|zero_init_last|memory_efficient"
+)
+# Arguments that would change what is computed, with the values that we follow.
+_FOLLOWED: dict[str, tuple[Any, ...]] = {
+    "global_pool": ("avg", "fast", "max", "fastmax"),
+    "output_stride": (32,),
+    "act_layer": ("relu",),
+    "norm_layer": ("batchnorm", "batchnorm2d"),
+    "down_kernel_size": (1,),
+    **dict.fromkeys(["stem_type", "replace_stem_pool", "avg_down", "aa_layer"], ("", False, None)),
+    **dict.fromkeys(["block_args", "label_offset", "features_only"], ({}, False, None)),
+}
 
 
-def read_timm(source: str | os.PathLike[str], image_size: Any) -> Plan:
+def read_timm(source: str | os.PathLike[str], image_size: Ints | None) -> Plan:
     """Read "hf://org/name[@revision]", or a folder with the same files."""
     from safetensors.numpy import load_file
 
@@ -24,22 +42,72 @@ def read_timm(source: str | os.PathLike[str], image_size: Any) -> Plan:
     config_path, weights_path = _locate(source)
     config = json.loads(config_path.read_bytes())
     architecture = config.get("architecture", "")
-    if not re.fullmatch(f"{_RESNET}|{_DENSENET}", architecture) or config.get("model_args"):
+    if not re.fullmatch(f"{_RESNET}|{_DENSENET}", architecture):
         raise ValueError(
-            f"{source} is a {architecture!r}. Of timm's models, only the unmodified resnetN, "
-            "wide_resnetN_2, resnextN_GxWd and densenetN can be converted."
+            f"{source} is a {architecture!r}. Of timm's models, only resnetN, wide_resnetN_2, "
+            "resnextN_GxWd and densenetN can be converted."
         )
-    facts = config["pretrained_cfg"]
-    mean, deviation = np.array(facts["mean"]), np.array(facts["std"])
-    colours = np.vstack([np.diag(1 / deviation), -mean / deviation])
+    facts = _USUAL | config.get("pretrained_cfg", config)  # up to timm 0.6, one flat dict
+    settings = {"global_pool": config.get("global_pool") or "avg"}
+    settings |= {"label_offset": facts.get("label_offset")} | (config.get("model_args") or {})
+    for key, value in settings.items():
+        if not _HARMLESS.fullmatch(key) and value not in _FOLLOWED.get(key, ()):
+            raise ValueError(f"{source} sets {key}={value!r}, which `convert` cannot follow.")
+    state = load_file(weights_path)
+    dense = bool(re.fullmatch(_DENSENET, architecture))
     name = f"timm/{architecture}" + (f".{facts['tag']}" if facts.get("tag") else "")
-    plan = Plan(name, colours, facts["input_size"][1:] if image_size is None else image_size)
-    plan.class_names = config.get("label_names")
-    reader = _Reader(plan, load_file(weights_path))
-    head = reader.densenet() if re.fullmatch(_DENSENET, architecture) else reader.resnet()
-    if f"{head}.weight" in reader.state:
+    plan = Plan(name, np.empty(0), facts["input_size"][1:] if image_size is None else image_size)
+    reader = _Reader(plan, _State(state, source))
+    head = reader.densenet() if dense else reader.resnet()
+    plan.colours = _colours(facts, plan.nodes[0].weights[0].shape[2])
+    if "max" in settings["global_pool"]:
+        reader.add("global_pool", layers.GlobalMaxPooling2D, [plan.nodes[-1].name], keepdims=True)
+    if f"{head}.weight" in state:
         plan.head = reader.state[f"{head}.weight"].T, reader.state[f"{head}.bias"]
+        plan.class_names = _class_names(config, facts, len(plan.head[1]))
+    if unread := sorted(k for k in set(state) - reader.state.read if "num_batches" not in k):
+        raise ValueError(f"{source} has weights that a plain {architecture} lacks: {unread[:5]}")
     return plan
+
+
+def _colours(facts: dict[str, Any], channels: int) -> np.ndarray:
+    """The `Plan.colours` of a network that reads standardised RGB, or grey."""
+    mean, deviation = np.array(facts["mean"]), np.array(facts["std"])
+    if channels not in (1, 3) or not {len(mean), len(deviation)} <= {1, channels}:
+        raise ValueError(
+            f"Only a model of 1 or 3 channels with a mean and std for each can be converted. This "
+            f"one has {channels}, with mean={facts['mean']} and std={facts['std']}."
+        )
+    mixing = np.eye(3) if channels == 3 else np.full((3, 1), 1 / 3)
+    return np.vstack([mixing, np.broadcast_to(-mean, channels)]) / deviation
+
+
+def _class_names(config: dict[str, Any], facts: dict[str, Any], count: int) -> list[str] | None:
+    """timm stores a list, or {number: name} with gaps, in one of three places."""
+    names = config.get("label_names") or config.get("labels")
+    if not names and facts.get("num_classes", count) == count:  # else they are an older head's
+        names = facts.get("label_names")
+    if not isinstance(names, dict):
+        return names
+    if strange := set(names) - set(map(str, range(count))):
+        raise ValueError(
+            f"`label_names` has keys that are no class's number: {sorted(strange)[:5]}"
+        )
+    return [names.get(str(number), str(number)) for number in range(count)]
+
+
+class _State(dict[str, np.ndarray]):
+    """Weights that note which of them have been read."""
+
+    def __init__(self, weights: dict[str, np.ndarray], source: str) -> None:
+        super().__init__(weights)
+        self.source, self.read = source, set[str]()
+
+    def __getitem__(self, key: str) -> np.ndarray:
+        if key not in self:
+            raise ValueError(f"{self.source} lacks the weight {key!r}.")
+        self.read.add(key)
+        return super().__getitem__(key)
 
 
 def _locate(source: str) -> list[Path]:
@@ -60,9 +128,9 @@ def _locate(source: str) -> list[Path]:
 class _Reader:
     """Follows the names in a torch state. Each network returns the name of its head."""
 
-    def __init__(self, plan: Plan, state: dict[str, np.ndarray]) -> None:
+    def __init__(self, plan: Plan, state: _State) -> None:
         self.plan, self.state = plan, state
-        self.widths = {INPUT: 3}
+        self.widths: dict[str, int] = {}
 
     def resnet(self) -> str:
         x = self.stem("conv1", "bn1")
@@ -104,7 +172,8 @@ class _Reader:
 
     def conv(self, x: str, key: str, stride: int = 1, name: str | None = None) -> str:
         kernel = self.state[f"{key}.weight"].transpose(2, 3, 1, 0)
-        options = {"strides": stride, "groups": self.widths[x] // kernel.shape[2]}
+        groups = 1 if x == INPUT else self.widths[x] // kernel.shape[2]
+        options = {"strides": stride, "groups": groups}
         options["padding"] = "same" if stride == 1 else len(kernel) // 2  # type: ignore[assignment]
         name = self.add(name or key, layers.Conv2D, [x], kernel, **options)
         self.widths[name] = kernel.shape[-1]
@@ -119,7 +188,7 @@ class _Reader:
     def add(self, key: str, kind: Any, inputs: list[str], *weights: Any, **options: Any) -> str:
         name = key.removeprefix("features.").replace(".", "_")
         name = self.plan.add(name, kind, inputs, *weights, **options)
-        widths = [self.widths[x] for x in inputs]
+        widths = [self.widths.get(x, 0) for x in inputs]
         self.widths[name] = sum(widths) if kind is layers.Concatenate else widths[0]
         return name
 

@@ -10,8 +10,8 @@ INPUT = "encoding"
 
 
 @dataclass
-class Step:
-    """One layer, applied to the outputs of the steps that `inputs` names.
+class Node:
+    """One layer, applied to the outputs of the nodes that `inputs` names.
 
     Attributes:
         kind: a class of `keras.layers`. A dense layer is a 1×1 `Conv2D`.
@@ -40,7 +40,7 @@ class Step:
 
 @dataclass
 class Plan:
-    """A backbone, and perhaps a dense head on the spatial mean of its last step.
+    """A backbone, and perhaps a dense head on the spatial mean of its last node.
 
     Attributes:
         colours: (4, C), the affine map from [r, g, b, 1] in 0–1 to the network's input.
@@ -50,35 +50,35 @@ class Plan:
     name: str
     colours: np.ndarray
     image_size: Any = None
-    steps: list[Step] = field(default_factory=list)
+    nodes: list[Node] = field(default_factory=list)
     head: tuple[np.ndarray, np.ndarray] | None = None
     class_names: list[str] | None = None
 
     def add(self, name: str, kind: Any, inputs: list[str], *weights: Any, **options: Any) -> str:
-        """Append a step, and return its name, which is `name` unless that is taken."""
+        """Append a node, and return its name, which is `name` unless that is taken."""
         name = name.replace("head", "top")  # the optimizer knows the classifier's head by this word
-        taken = {INPUT, "images", *(step.name for step in self.steps)}
+        taken = {INPUT, "images", *(node.name for node in self.nodes)}
         while name in taken:
             name += "_"
         arrays = [np.asarray(weight, "float64") for weight in weights]
-        self.steps.append(Step(name, kind, inputs, options, arrays))
+        self.nodes.append(Node(name, kind, inputs, options, arrays))
         return name
 
-    def readers(self, name: str) -> list[Step]:
-        """The steps that take the output of `name`."""
-        return [step for step in self.steps if name in step.inputs]
+    def readers(self, name: str) -> list[Node]:
+        """The nodes that take the output of `name`."""
+        return [node for node in self.nodes if name in node.inputs]
 
     def is_pixels(self, name: str) -> bool:
-        """Whether `name` gives the encoded picture, padded at most."""
-        step = next((step for step in self.steps if step.name == name), None)
-        padded = step is not None and step.kind is keras.layers.ZeroPadding2D
-        return step is None or (padded and self.is_pixels(step.inputs[0]))
+        """Whether `name` gives the encoded image, padded at most."""
+        node = next((node for node in self.nodes if node.name == name), None)
+        padded = node is not None and node.kind is keras.layers.ZeroPadding2D
+        return node is None or (padded and self.is_pixels(node.inputs[0]))
 
     def stages(self) -> list[str]:
         """The last feature map at each resolution."""
         halvings, last = {INPUT: 0}, {}
-        for step in self.steps:
-            halvings[step.name] = max(halvings[name] for name in step.inputs) + step.is_strided
-            if step.kind is not keras.layers.ZeroPadding2D or step is self.steps[-1]:
-                last[halvings[step.name]] = step.name
+        for node in self.nodes:
+            halvings[node.name] = max(halvings[name] for name in node.inputs) + node.is_strided
+            if node.kind is not keras.layers.ZeroPadding2D or node is self.nodes[-1]:
+                last[halvings[node.name]] = node.name
         return [last[count] for count in sorted(last)]
