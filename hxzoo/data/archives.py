@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from hxzoo.data import splits
+from hxzoo.data.labels import encode, in_order, name_of
 
 
 def is_archive(path: Path) -> bool:
@@ -23,13 +24,23 @@ def labelled_splits(path: Path) -> dict[str, str]:
     return {splits.usual_name(name): name for name in names}
 
 
-def read(path: Path, split: str | None) -> tuple[np.ndarray, np.ndarray]:
-    """The images and the labels of a split."""
+def read(path: Path, split: str | None) -> tuple[np.ndarray, np.ndarray, list[str]]:
+    """The images and the labels of a split, and the names of the classes of all splits."""
     if not (known := labelled_splits(path)):
         raise ValueError(f"{path} must hold arrays such as `x_train` and `y_train`.")
     name = known[splits.choose(split, known, path)]
     with _opened(path) as arrays:
-        return arrays[f"x_{name}"], arrays[f"y_{name}"]
+        images, labels = arrays[f"x_{name}"], arrays[f"y_{name}"]
+        others = [arrays[f"y_{other}"] for other in known.values()]
+    if labels.size != len(labels):
+        return images, labels, list(map(str, range(labels.shape[1])))
+    own = [[name_of(label)] for label in labels.ravel().tolist()]
+    if [""] in own:
+        raise ValueError(f"{path}: example {own.index([''])} of y_{name} has no label.")
+    found = ({*map(name_of, np.unique(y).tolist())} - {""} for y in others if y.size == len(y))
+    withheld = {"-1"}  # a test split's labels, in many published sets
+    names = in_order({n for (n,) in own}.union(*(side for side in found if side != withheld)))
+    return images, encode(own, names), names
 
 
 @contextlib.contextmanager

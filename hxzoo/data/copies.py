@@ -28,6 +28,17 @@ def first_copies(*sources: Source) -> np.ndarray:
     return first
 
 
+def refuse_shared(train: Source, held_out: Source) -> None:
+    first = first_copies(train, held_out)[len(train) :]
+    if len(shared := np.flatnonzero(first < len(train))):
+        raise ValueError(
+            f"{len(shared)} of the {len(held_out)} validation images are also training images, so "
+            f"that scores would be too high: {held_out.name(shared[0])} is the same as "
+            f"{train.name(first[shared[0]])} of the training data. Remove them from one side, or "
+            "split with `hold_out`."
+        )
+
+
 def _fingerprint(source: Source, key: Hashable, effort: int) -> Hashable:
     """An image's size; with more effort, a sample from its middle; with the most, all of it."""
     if source.kind == "records":

@@ -12,10 +12,10 @@ import keras
 import numpy as np
 from PIL import Image
 
-from hxzoo.arguments import per_axis, whole
+from hxzoo.arguments import whole
 from hxzoo.data import copies, distribution, groups, progress, sources
 from hxzoo.data.augment import Augment
-from hxzoo.data.images import Size, resize, to_pillow
+from hxzoo.data.images import Size, as_size, resize, to_pillow
 from hxzoo.data.labels import as_rows
 from hxzoo.data.sources import Source
 from hxzoo.typing import Ints
@@ -55,7 +55,7 @@ class Dataset(keras.utils.PyDataset):
         super().__init__(workers=0)
         self.threads = whole("workers", workers or sources.default_threads())
         self.source = source if class_names is None else source.with_class_names(class_names)
-        self.image_size: Any = None if image_size is None else per_axis("image_size", image_size, 2)
+        self.image_size = None if image_size is None else as_size("image_size", image_size)
         self.batch_size = whole("batch_size", batch_size)
         self.augment, self._chose_augment = Augment.get(augment), augment is not None
         self.shuffle, self.seed, self.epoch = shuffle, whole("seed", seed, least=0), 0
@@ -233,13 +233,20 @@ class Dataset(keras.utils.PyDataset):
         return other
 
     def for_training(
-        self, image_size: Size | None, batch_size: int | None = None, shuffle: bool = True
+        self,
+        image_size: Size | None,
+        batch_size: int | None = None,
+        shuffle: bool = True,
+        augment: Augment | str | bool | None = "light",
     ) -> Self:
-        """Checked, shuffled and augmented. The last batch is filled up, so all have one shape."""
+        """Checked, shuffled and augmented. The last batch is filled up, so all have one shape.
+
+        The dataset's own `image_size` and `augment`, if it was given any, go before these.
+        """
         return self.check()._with(
             image_size=self.image_size or image_size,
             batch_size=whole("batch_size", batch_size or self.batch_size),
-            augment=self.augment if self._chose_augment else Augment(),
+            augment=self.augment if self._chose_augment else Augment.get(augment),
             shuffle=shuffle,
             _full_batches=True,
             _shards=distribution.shards(),

@@ -87,17 +87,24 @@ def _decode(file: IO[bytes], name: str, quick: bool) -> Image.Image:
     image = undecoded(file)
     if quick and image.format in ("JPEG", "MPO"):
         image.draft(None, (1, 1))
+    if image.format == "PNG" and head[24:26] in _PNG_16_BIT_COLOUR:
+        file.seek(0)  # Pillow keeps the high byte only, in which 12-bit data is near black
+        return _shown(image, _extra("imagecodecs", "codecs").png_decode(file.read()))
+    return _shown(image)
+
+
+def from_pillow(image: Image.Image) -> Image.Image:
+    """An image that a user has opened, as `open_image` would give it."""
+    return _shown(image.copy())
+
+
+def _shown(image: Image.Image, samples: np.ndarray | None = None) -> Image.Image:
     image.load()
     orientation, profile = None, image.info.get("icc_profile")
     with contextlib.suppress(SyntaxError, ValueError):  # a damaged EXIF block spoils no pixel
         orientation = image.getexif().get(ExifTags.Base.Orientation)
-    if image.format == "PNG" and head[24:26] in _PNG_16_BIT_COLOUR:
-        import imagecodecs  # Pillow keeps the high byte only, in which 12-bit data is near black
-
-        file.seek(0)
-        image = pixels.from_samples(imagecodecs.png_decode(file.read()))
-    elif image.mode[0] in "IF":
-        image = pixels.from_samples(np.asarray(image))
+    if samples is not None or image.mode[0] in "IF":
+        image = pixels.from_samples(np.asarray(image) if samples is None else samples)
     return pixels.as_shown(image, orientation, profile)
 
 

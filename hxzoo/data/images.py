@@ -3,19 +3,24 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from hxzoo.arguments import per_axis
 from hxzoo.data.decoding import open_image
+from hxzoo.typing import Ints, Tensor
 
 SAMPLE_PHOTO = Path(__file__).with_name("sample.jpg")
 """A photo to try things on. Its credit is in `sample.txt` beside it."""
 
 Size = tuple[int, int]
 """Height, then width."""
+
+
+def as_size(name: str, size: Ints) -> Size:
+    height, width = per_axis(name, size, 2)
+    return height, width
 
 
 def resize(image: Image.Image | np.ndarray, size: Size | None) -> np.ndarray:
@@ -30,13 +35,12 @@ def resize(image: Image.Image | np.ndarray, size: Size | None) -> np.ndarray:
     return np.dstack([np.asarray(p.resize(size[::-1], Image.Resampling.BILINEAR)) for p in planes])
 
 
-def read_image(path: str | os.PathLike[str], size: Any = None) -> np.ndarray:
+def read_image(path: str | os.PathLike[str], size: Ints | None = None) -> np.ndarray:
     """Read a file as (H, W, 3) float32 RGB in 0–255, resized if `size` is given."""
-    size = None if size is None else per_axis("size", size, 2)
-    return resize(open_image(path), size)
+    return resize(open_image(path), None if size is None else as_size("size", size))
 
 
-def is_paths(inputs: Any) -> bool:
+def is_paths(inputs: object) -> bool:
     """Whether `inputs` is a path, or a list of paths."""
     if isinstance(inputs, np.ndarray):
         return inputs.ndim == 1 and is_paths(list(inputs[:1]))
@@ -45,23 +49,31 @@ def is_paths(inputs: Any) -> bool:
     return isinstance(inputs, str | os.PathLike)
 
 
-def as_images(images: Any) -> np.ndarray:
+def as_images(images: Tensor | Sequence[Tensor]) -> np.ndarray:
     """Check a batch of RGB or grey pictures in 0–255, and return it as (B, H, W, 3)."""
     if isinstance(images, list | tuple) and len(shapes := {np.shape(x) for x in images}) > 1:
         raise ValueError(
             f"The images of a batch must have one shape. Received: {sorted(shapes)[:3]}. "
             "Resize them, or pass their files."
         )
-    images = np.asarray(images)
-    if images.ndim == 3 and images.shape[-1] > 4:
+    images = as_rgb(np.asarray(images))
+    check_range(images[..., :1] if images.strides[-1] == 0 else images)
+    return images
+
+
+def as_rgb(images: np.ndarray) -> np.ndarray:
+    """Check the shape of a batch, and give grey images three channels."""
+    shape = images.shape
+    if images.ndim == 3 and shape[-1] > 4:
         images = images[..., None]
     if images.ndim != 4 or images.shape[-1] not in (1, 3) or not images.size:
-        hint = " For one picture, pass image[None]." if images.ndim in (2, 3) else ""
+        hint = " For one image, pass image[None]." if len(shape) in (2, 3) else ""
+        if len(shape) == 4 and shape[1] in (1, 3):
+            hint = " Put the channels last, as `permute(0, 2, 3, 1)` does."
         raise ValueError(
             "Images must have shape (batch, height, width, 3), or 1 channel if they are grey. "
-            f"Received shape {images.shape}.{hint}"
+            f"Received shape {shape}.{hint}"
         )
-    check_range(images)
     return np.broadcast_to(images, (*images.shape[:3], 3)) if images.shape[-1] == 1 else images
 
 

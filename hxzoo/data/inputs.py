@@ -1,8 +1,9 @@
 """The one way in. No other module asks what kind of thing a user's images are."""
 
+import copy
 import itertools
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
@@ -12,7 +13,7 @@ import numpy as np
 from PIL import Image
 
 from hxzoo.backend.hooks import to_numpy
-from hxzoo.data import copies, sources
+from hxzoo.data import copies, decoding, sources
 from hxzoo.data.augment import Augment
 from hxzoo.data.columns import Options
 from hxzoo.data.dataset import Dataset
@@ -21,10 +22,14 @@ from hxzoo.data.images import Size, as_images, is_paths, resize
 from hxzoo.data.splits import is_held_out
 from hxzoo.typing import Images, Ints, Labels, Tensor
 
-MAX_STREAM_BYTES = 2**32
+MAX_STREAM_BYTES = 2**31
 """The most of a stream that is read into memory, where its images are needed in any order."""
 
-_RESIZED_AT_ONCE = 32
+_AT_ONCE = 32
+_OVERHEAD_BYTES = 2**13  # counted for each image, so that an endless stream of tiny ones ends soon
+_SAMPLED_FROM = 200_000
+_ONE = str | os.PathLike | Image.Image  # one image that is no array
+_EMPTY = "There are no images. A generator can be read only once."
 
 
 def load(
@@ -116,17 +121,7 @@ def refuse_overlap(train: Dataset, held_out: Dataset) -> None:
     Raises:
         ValueError: naming an image or a group that both hold. A link or a copy is the same image.
     """
-    first = copies.first_copies(train.source, held_out.source)[train.num_examples :]
-    if len(shared := np.flatnonzero(first < train.num_examples)):
-        new, old = (
-            paths[i] if (paths := side.paths) else f"example {i}"
-            for side, i in ((held_out, shared[0]), (train, first[shared[0]]))
-        )
-        raise ValueError(
-            f"{len(shared)} of the {held_out.num_examples} validation images are also training "
-            f"images, so that scores would be too high: {new} is the same as {old} of the training "
-            "data. Remove them from one side, or split with `hold_out`."
-        )
+    copies.refuse_shared(train.source, held_out.source)
     if train.groups is not None and held_out.groups is not None:
         refuse_parted({"training": train.groups, "validation": held_out.groups}, "The data")
 
@@ -157,7 +152,11 @@ def align(
 
 
 def image_batches(
-    x: Images, size: Size | None = None, description: str | None = None, pixels: bool = True
+    x: Images,
+    size: Size | None = None,
+    description: str | None = None,
+    pixels: bool = True,
+    pixel_range: tuple[float, float] = (0, 255),
 ) -> Iterator[np.ndarray]:
     """Yield the images of `x` in order, a batch at a time, so that memory does not grow with them.
 
@@ -165,39 +164,69 @@ def image_batches(
         size: resize them to this, as a `PixelEncoding` does.
         description: of a progress bar, for files that take a while.
         pixels: False leaves arrays as they are, for a model that does not take RGB in 0–255.
+        pixel_range: black and white for such a model, in images that are not given as arrays.
     """
-    x = _unpaired(x)[0]
-    if is_stream(x):
-        parts: Iterable[Any] = (part for part, _ in _read(x))
-    else:
-        parts = [x]
-    empty = True
-    for part in parts:
+    x, empty = _unpaired(x)[0], True
+    for part in _parts(x) if _comes_in_turn(x) else [x]:
         empty = False
         if is_array(part):
-            batches: Iterable[np.ndarray] = [to_numpy(part)]
-        else:
-            batches = as_dataset(part).for_inference(size).images(description)
-        for batch in batches:
-            yield from _resized(as_images(batch), size) if pixels else [batch]
+            yield from _resized(as_images(_numbers(part)), size) if pixels else [_numbers(part)]
+            continue
+        black, white = (0, 255) if pixels else pixel_range
+        for batch in as_dataset(part).for_inference(size).images(description):
+            for small in _resized(batch, size):
+                yield (
+                    small if (black, white) == (0, 255) else black + small * ((white - black) / 255)
+                )
     if empty:
-        raise ValueError("There are no images. A generator can be read only once.")
+        raise ValueError(_EMPTY)
+
+
+def sample(
+    x: Images, count: int, rng: np.random.Generator, size: Size | None = None
+) -> np.ndarray | Dataset:
+    """Up to `count` of the images, in a random order and without labels.
+
+    Arrays stay an array, with their own range and channels. A stream is read for its first 200,000
+    images at most, and gives no more than fit into half of `MAX_STREAM_BYTES`.
+
+    Args:
+        size: at which a dataset is to give its images.
+    """
+    x = _unpaired(x)[0]
+    if _comes_in_turn(x):
+        kept: list[Any] = []
+        images = (image for part in _parts(x, endless=True) for image in part)
+        for seen, image in enumerate(itertools.islice(images, max(count, _SAMPLED_FROM))):
+            count = min(count, max(MAX_STREAM_BYTES // 2 // _bytes(image), len(kept), 1))
+            if (place := seen if seen < count else rng.integers(seen + 1)) < count:
+                kept[place : place + 1] = [_own(image)]
+        if not (x := kept):
+            raise ValueError(_EMPTY)
+    if is_array(x):
+        array = _numbers(x)
+        return array[rng.permutation(len(array))[:count]]
+    dataset = as_dataset(x).for_inference(size)
+    source = dataset.source.take(rng.permutation(dataset.num_examples)[:count])
+    bare = replace(source, labels=None, class_names=None, masks=None)
+    return Dataset(bare, dataset.image_size, dataset.batch_size, workers=dataset.threads)
 
 
 def is_array(x: object) -> bool:
     """Whether `x` is a batch of numbers: an array, a tensor, or a list of them of one shape."""
     if isinstance(x, list | tuple):
-        pictures = any(isinstance(item, Image.Image) for item in x)
-        return not (is_paths(x) or pictures) and len({tuple(np.shape(item)) for item in x}) <= 1
+        if _is_examples(x) or any(isinstance(item, _ONE) for item in x):
+            return False
+        return len({tuple(np.shape(item)) for item in x}) <= 1
     if isinstance(x, np.ndarray):
-        return not is_paths(x)
+        return x.dtype.kind not in "OSU"
     return keras.ops.is_tensor(x) or (hasattr(x, "__array__") and np.ndim(x) > 1)  # type: ignore[call-overload]
 
 
 def is_stream(x: object) -> bool:
     """Whether `x` gives batches in turn, as a torch loader, a `tf.data` set or a generator does."""
-    whole = isinstance(x, str | os.PathLike | list | tuple | Dataset) or hasattr(x, "__array__")
-    return not whole and isinstance(x, Iterable)
+    whole = isinstance(x, str | bytes | os.PathLike | Collection | Dataset)
+    return isinstance(x, Iterable) and not (whole or hasattr(x, "__array__"))
 
 
 def is_endless(stream: object) -> bool:
@@ -207,11 +236,11 @@ def is_endless(stream: object) -> bool:
     return hasattr(stream, "cardinality") and int(stream.cardinality()) == -1
 
 
-def peek(stream: Any, images: int) -> tuple[Any, Dataset]:
+def peek(stream: Iterable[object], images: int) -> tuple[Iterable[object], Dataset]:
     """The stream, still whole, and a dataset of its first batches, up to about this many images."""
     seen, count = [], 0
     for batch in stream:
-        seen.append(batch)
+        seen.append(copy.deepcopy(batch) if isinstance(stream, Iterator) else batch)
         count += len(_unpacked(batch)[0])
         if count >= images:
             break
@@ -220,13 +249,25 @@ def peek(stream: Any, images: int) -> tuple[Any, Dataset]:
     return stream, load(iter(seen))
 
 
+def _is_examples(x: object) -> bool:
+    """Whether `x` is a list of pairs (image, label), or an indexed set of them such as torch's."""
+    if isinstance(x, list | tuple):
+        pair = x[0] if x and isinstance(x[0], list | tuple) and len(x[0]) == 2 else [None]
+        return isinstance(pair[0], _ONE) or len(getattr(pair[0], "shape", ())) > 1
+    indexed = isinstance(x, Sized) and hasattr(x, "__getitem__")
+    return indexed and not isinstance(x, Iterable) and not hasattr(x, "__array__")
+
+
+def _comes_in_turn(x: object) -> bool:
+    return is_stream(x) or _is_examples(x)
+
+
 def _unpaired(x: Any) -> tuple[Any, Any]:
     """The images and any labels. Two paths, or two images, are no such pair."""
-    if not (isinstance(x, tuple) and len(x) == 2) or isinstance(x[1], str | os.PathLike):
+    if not (isinstance(x, tuple) and len(x) == 2) or isinstance(x[1], _ONE):
         return x, None
-    first, second = x
-    alike = is_array(first) and is_array(second) and np.ndim(first) == np.ndim(second) > 1
-    return (x, None) if alike or isinstance(second, Image.Image) else x
+    alike = all(hasattr(part, "shape") for part in x) and len(x[0].shape) == len(x[1].shape) > 1
+    return (x, None) if alike else x
 
 
 def _unpacked(item: Any) -> tuple[Any, Any]:
@@ -235,25 +276,50 @@ def _unpacked(item: Any) -> tuple[Any, Any]:
         raise ValueError(
             f"A stream must give images or (images, labels). Received a dict of {list(item)}."
         )
-    whole = not isinstance(item, tuple | list) or (is_paths(item) and is_paths(item[-1:]))
-    images, labels = (item, None) if whole else keras.utils.unpack_x_y_sample_weight(item)[:2]
-    if is_array(images):
-        images = to_numpy(images)
-        single = images.ndim == 2 or (images.ndim == 3 and images.shape[-1] in (1, 3))
-    else:
-        single = isinstance(images, str | os.PathLike | Image.Image)
-    labels = None if labels is None else to_numpy(labels)
-    return ([images], None if labels is None else labels[None]) if single else (images, labels)
+    images, labels = item, None
+    if isinstance(item, tuple | list) and not (len(item) > 1 and _is_image(item[1], item[0])):
+        images, labels = keras.utils.unpack_x_y_sample_weight(item)[:2]
+    labels = None if labels is None else _numbers(labels)
+    images = _numbers(images) if is_array(images) else images
+    if isinstance(images, np.ndarray) and images.dtype.kind in "OSU":
+        images = images.tolist()
+    elif isinstance(images, np.ndarray) and images.ndim in (2, 3):
+        grey_batch = images.ndim == 3 and images.shape[-1] > 4
+        if not grey_batch or (labels is not None and labels.ndim == 0):
+            return images[None], None if labels is None else labels[None]
+    if isinstance(images, _ONE):
+        return [images], None if labels is None else labels[None]
+    return images, labels
 
 
-def _read(stream: Any) -> Iterator[tuple[Any, Any]]:
-    if is_endless(stream):
+def _is_image(second: Any, first: Any) -> bool:
+    """Whether the second thing in a list is another image, and not the label of the first."""
+    if isinstance(second, str):
+        return isinstance(first, str | os.PathLike) and decoding.is_image(second)
+    ranks = {len(getattr(x, "shape", ())) for x in (first, second)}
+    return isinstance(second, _ONE) or ranks in ({2}, {3})
+
+
+def _read(stream: Any, endless: bool = False) -> Iterator[tuple[Any, Any]]:
+    if not endless and is_endless(stream):
         raise ValueError("This dataset has no end. Take a part of it.")
+    if not isinstance(stream, Iterable):
+        return (_unpacked(stream[i]) for i in range(len(stream)))
     return map(_unpacked, stream)
 
 
+def _parts(stream: Any, endless: bool = False) -> Iterator[Any]:
+    """A stream's images. Those that come one by one are put together, as that is far quicker."""
+    batches = (images for images, _ in _read(stream, endless))
+    for single, run in itertools.groupby(batches, lambda images: len(images) == 1):
+        if not single:
+            yield from run
+        while single and (part := [_own(image) for (image,) in itertools.islice(run, _AT_ONCE)]):
+            yield part
+
+
 def _in_memory(images: Any, labels: Any, keyword: str | Literal[False] | None) -> sources.Source:
-    if is_stream(images):
+    if _comes_in_turn(images):
         images, found = _gathered(images)
         labels = found if labels is None else labels
     elif isinstance(images, Image.Image):
@@ -265,18 +331,19 @@ def _in_memory(images: Any, labels: Any, keyword: str | Literal[False] | None) -
                 "A dataset, a folder or a table brings its own labels. To give them yourself, "
                 "pass a list of its files."
             )
-        found = as_dataset(images).source
-        return replace(found, groups=None) if keyword is False else found
+        source = as_dataset(images).source
+        return replace(source, groups=None) if keyword is False else source
     if is_array(images):
-        return sources.from_arrays(to_numpy(images), labels)
-    if not isinstance(images, Iterable):
+        return sources.from_arrays(_numbers(images), labels)
+    if isinstance(images, Mapping | bytes) or not isinstance(images, Iterable):
         raise TypeError(
-            f"Images must be an array, files, a folder, a dataset or a stream. Received: {images!r}"
+            "Images must be an array, files, a folder, a dataset or a stream. "
+            f"Received: {type(images).__name__}"
         )
     items = list(images)
     if is_paths(items):
         return sources.from_files(items, labels, keyword)
-    return sources.from_pictures(items, labels)
+    return sources.from_images([x if isinstance(x, _ONE) else to_numpy(x) for x in items], labels)
 
 
 def _gathered(stream: Any) -> tuple[list[Any], Any]:
@@ -284,17 +351,37 @@ def _gathered(stream: Any) -> tuple[list[Any], Any]:
     images: list[Any] = []
     labels, size = [], 0
     for part, known in _read(stream):
-        images.extend(np.array(part) if is_array(part) else part)  # a loader may reuse its buffer
+        images += map(_own, part)
         labels += [] if known is None else [known.copy()]
-        size += sum(getattr(image, "nbytes", 0) + 1024 for image in images[-len(part) :])
+        size += sum(map(_bytes, part))
         if size > MAX_STREAM_BYTES:
             raise ValueError(
-                f"This call holds a stream in memory, and this one has over {size >> 30} GiB. "
-                "Pass a part of it, or a folder or a table of files."
+                f"This call holds a stream in memory, and this one has over {len(images) - 1:,} "
+                "images, or no end. Pass a part of it, or a folder or a table of files."
             )
     if not images:
-        raise ValueError("There are no images. A generator can be read only once.")
+        raise ValueError(_EMPTY)
     return images, np.concatenate(labels) if labels else None
+
+
+def _numbers(x: Any) -> np.ndarray:
+    """As `to_numpy`, for a list of tensors too. TensorFlow's strings of bytes become text."""
+    if isinstance(x, list | tuple) and x and keras.ops.is_tensor(x[0]):
+        x = [to_numpy(item) for item in x]
+    array = to_numpy(x)
+    if array.dtype.kind in "OS" and array.size and isinstance(array.flat[0], bytes):
+        return np.strings.decode(array.astype("S"), "utf-8")
+    return array
+
+
+def _own(image: Any) -> Any:
+    """A loader may write its next batch over the last."""
+    return image.copy() if isinstance(image, np.ndarray) else image
+
+
+def _bytes(image: Any) -> int:
+    pillow = 4 * image.width * image.height if isinstance(image, Image.Image) else 0
+    return max(getattr(image, "nbytes", pillow), _OVERHEAD_BYTES)
 
 
 def _resized(images: np.ndarray, size: Size | None) -> Iterator[np.ndarray]:
@@ -302,5 +389,5 @@ def _resized(images: np.ndarray, size: Size | None) -> Iterator[np.ndarray]:
     if size in (None, images.shape[1:3]):
         yield images
         return
-    for start in range(0, len(images), _RESIZED_AT_ONCE):
-        yield np.stack([resize(image, size) for image in images[start : start + _RESIZED_AT_ONCE]])
+    for start in range(0, len(images), _AT_ONCE):
+        yield np.stack([resize(image, size) for image in images[start : start + _AT_ONCE]])

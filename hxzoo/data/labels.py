@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -30,7 +31,7 @@ def as_labels(labels: Any, num_classes: int | None = None) -> np.ndarray:
         allowed = f"0 to {num_classes - 1}" if num_classes else "0 up"
         raise ValueError(
             f"Label {labels[bad][0]:g} (example {bad.argmax()}) is out of range: "
-            f"labels must be whole numbers from {allowed}."
+            f"labels must be whole numbers from {allowed}, or names given as strings."
         )
     return labels.astype("int32")
 
@@ -47,16 +48,70 @@ def class_counts(labels: np.ndarray, num_classes: int) -> np.ndarray:
     )
 
 
-def balancing_weights(labels: np.ndarray) -> dict[int, float] | None:
-    """Weights under which all classes count alike, if one has over 1.25 times another's images."""
-    if labels.ndim == 2:
-        if labels.shape[1] == 1 or ((labels > 0).sum(axis=1) != 1).any():
+def is_multi_label(labels: np.ndarray) -> bool:
+    """Whether an image may have several classes, or none."""
+    return labels.shape[1:] > (1,) and not np.allclose(labels.sum(axis=1), 1, atol=0.01)
+
+
+def balancing_weights(labels: np.ndarray, ratio: float = 1.25) -> dict[int, float] | None:
+    """Weights under which all classes count alike, if one has over `ratio` times another's images.
+
+    A single logit's targets (B, 1) count as the classes 0 and 1.
+    """
+    if labels.shape[1:] == (1,):
+        labels = (labels[:, 0] >= 0.5).astype(int)
+    elif labels.ndim == 2:
+        if ((labels > 0).sum(axis=1) != 1).any():
             return None
         labels = labels.argmax(axis=1)
     classes, counts = np.unique(labels, return_counts=True)
-    if counts.max() <= 1.25 * counts.min():
+    if counts.max() <= ratio * counts.min():
         return None
     return dict(zip(classes.tolist(), (counts.mean() / counts).tolist(), strict=True))
+
+
+def name_of(label: object) -> str:
+    """The class name of a string or a number; "" for None and NaN."""
+    if isinstance(label, float) and label.is_integer():
+        label = int(label)
+    text = label.decode() if isinstance(label, bytes) else str(label)
+    return (
+        "" if not isinstance(label, str) and text in ("None", "nan", "<NA>") else clean_name(text)
+    )
+
+
+def places_in(class_names: Sequence[str], wanted: Iterable[str]) -> np.ndarray:
+    """Where each wanted name stands, or -1. "01" also fits a "1", unless other names are 1 too."""
+    names, wanted = [clean_name(n) for n in class_names], [clean_name(n) for n in wanted]
+    places = {name: place for place, name in enumerate(names)}
+    theirs, ours = (Counter(map(_number, set(side))) for side in (names, wanted))
+    by_value = {
+        value: place
+        for place, value in enumerate(map(_number, names))
+        if value is not None and value.is_integer() and theirs[value] == ours[value] == 1
+    }
+    return np.array([places.get(n, by_value.get(_number(n), -1)) for n in wanted], "int32")  # type: ignore[arg-type]
+
+
+def by_name_or_number(labels: np.ndarray, class_names: Sequence[str]) -> np.ndarray:
+    """Bare numbers are places among `class_names`, unless they can only be those names."""
+    if labels.ndim == 2 or len(class_names) == 1:
+        return labels
+    values, inverse = np.unique(labels, return_inverse=True)
+    places = places_in(class_names, map(str, values))
+    if (places < 0).any() or (places == values).all():
+        return labels
+    if values.max() < len(class_names):
+        raise ValueError(
+            f"The labels {values[:5].tolist()} may be the names of the classes {class_names[:12]}, "
+            "or their places in that list. Pass names as strings, or places as "
+            "`hxzoo.data.load((images, labels), class_names=model.class_names)`."
+        )
+    return places[inverse]
+
+
+def _number(name: str) -> float | None:
+    return float(name) if re.fullmatch(r"[-+]?\d{1,15}(\.\d+)?", name) else None
 
 
 def clean_name(text: str) -> str:
@@ -83,9 +138,9 @@ def refuse_lookalikes(names: Iterable[str], where: object) -> None:
 
 
 def in_order(names: Iterable[str]) -> list[str]:
-    """Sorted, by value if they are all whole numbers."""
+    """Sorted, by value if they are all numbers."""
     names = sorted(set(names))
-    return sorted(names, key=int) if all(name.isdecimal() for name in names) else names
+    return names if None in map(_number, names) else sorted(names, key=float)
 
 
 def encode(examples: Sequence[Sequence[str]], class_names: Sequence[str]) -> np.ndarray:

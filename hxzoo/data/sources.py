@@ -18,16 +18,25 @@ from hxzoo.data import (
     groups,
     locating,
     masks,
-    pixels,
     progress,
     sheets,
     tables,
     tfds,
 )
 from hxzoo.data.columns import Options
-from hxzoo.data.decoding import open_image
-from hxzoo.data.images import Size, as_images
-from hxzoo.data.labels import as_labels, as_rows, clean_name, encode, in_order
+from hxzoo.data.decoding import from_pillow, open_image
+from hxzoo.data.images import Size, as_images, as_rgb, check_range
+from hxzoo.data.labels import (
+    as_labels,
+    as_rows,
+    by_name_or_number,
+    clean_name,
+    encode,
+    in_order,
+    name_of,
+    places_in,
+    refuse_lookalikes,
+)
 from hxzoo.data.listing import Listing
 from hxzoo.data.masks import Mask
 
@@ -77,12 +86,16 @@ class Source:
             indices=places if self.indices is None else self.indices[places],
         )
 
+    def name(self, index: int) -> str:
+        """What a message calls an example."""
+        key = self.keys[index]
+        return key if isinstance(key, str) else f"example {key}"
+
     def mask(self, index: int, image: Image.Image | np.ndarray) -> Image.Image | None:
         """The mask of an example whose image has been read, at that image's size."""
         if self.masks is None or (mask := self.masks[index]) is None:
             return None
-        name = self.keys[index] if self.kind == "files" else f"example {self.keys[index]}"
-        return masks.read(mask, image, name)
+        return masks.read(mask, image, self.name(index))
 
     def annotated(self, names: Iterable[object] | None, drawn: Iterable[Any] | None) -> "Source":
         """With the groups and the masks that a user gives, if any."""
@@ -136,12 +149,12 @@ class Source:
         if self.labels is None:
             return self
         if not self.class_names:
-            return replace(self, labels=as_labels(self.labels, len(names)), class_names=names)
-        known = {clean_name(name): place for place, name in enumerate(names)}
-        ours = (clean_name(aliases.get(name, name)) for name in self.class_names)
-        places = np.array([known.get(name, -1) for name in ours], "int32")
+            labels = as_labels(by_name_or_number(self.labels, names), len(names))
+            return replace(self, labels=labels, class_names=names)
+        places = places_in(names, [aliases.get(name, name) for name in self.class_names])
         if self.labels.ndim == 2:
-            labels, used = self.labels @ as_rows(places, len(names)), self.labels.any(axis=0)
+            labels = (self.labels @ as_rows(places, len(names))).clip(max=1)
+            used = self.labels.any(axis=0)
         else:
             labels, used = places[self.labels], self.labels
         if (places[used] < 0).any():
@@ -152,9 +165,14 @@ class Source:
 
     def with_class_names(self, class_names: Sequence[str]) -> "Source":
         """Put the classes in this order, or name those that are only numbers."""
-        names = list(class_names)
-        numbers = {str(number): name for number, name in enumerate(names)}
-        found = self.relabelled(names, {}) or self.relabelled(names, numbers)
+        names = list(map(str, class_names))
+        if self.labels is None:
+            return self
+        if not self.class_names:
+            return replace(self, labels=as_labels(self.labels, len(names)), class_names=names)
+        found = self.relabelled(names, {})
+        if found is None and (places_in(names, self.class_names) < 0).all():
+            found = self.relabelled(names, {str(i): name for i, name in enumerate(names)})
         if found is None or len(set(names)) < len(names):
             raise ValueError(
                 f"`class_names` must hold each of the data's classes {self.class_names} once. "
@@ -197,8 +215,8 @@ def find(
     if path is None:
         return Source(*tfds.read(os.fspath(source), split))
     if archives.is_archive(path):
-        found = from_arrays(*archives.read(path, split))
-        return replace(found, class_names=found.class_names or _numbers(found.labels))
+        images, labels, names = archives.read(path, split)
+        return replace(from_arrays(images, labels), class_names=names)
     if not path.is_dir():
         if split:
             raise ValueError(f"{path} is one image, and has no splits. Received: {split=}")
@@ -243,11 +261,6 @@ def files_of(path: str | os.PathLike[str]) -> list[str]:
     return list(everything(path).keys)
 
 
-def _numbers(labels: Any) -> list[str]:
-    """Names for classes that have only numbers."""
-    return list(map(str, range(labels.shape[1] if labels.ndim == 2 else labels.max() + 1)))
-
-
 def _existing(source: str | os.PathLike[str]) -> Path:
     path = Path(source).expanduser()
     if not os.fspath(source) or not path.exists():
@@ -269,12 +282,15 @@ def from_arrays(images: Any, labels: Any = None) -> Source:
     return Source(range(len(images)), images.__getitem__, labels, names, size, "arrays")
 
 
-def from_pictures(pictures: Sequence[Any], labels: Any = None) -> Source:
+def from_images(images: Sequence[Any], labels: Any = None) -> Source:
     """Pillow images or arrays (H, W[, C]), each of its own size."""
+    arrays = [image for image in images if not isinstance(image, Image.Image)]
     rgb = [
-        pixels.as_shown(p, None, None) if isinstance(p, Image.Image) else as_images([p])[0]
-        for p in pictures
+        from_pillow(x) if isinstance(x, Image.Image) else as_rgb(np.atleast_3d(x)[None])[0]
+        for x in images
     ]
+    if arrays:  # as a whole, since one image may be nearly black
+        check_range(np.array([(image.min(), image.max()) for image in arrays]))
     return Source(range(len(rgb)), rgb.__getitem__, *_labels_for(rgb, labels), kind="arrays")
 
 
@@ -313,8 +329,17 @@ def _labels_for(images: Any, labels: Any) -> tuple[np.ndarray | None, list[str] 
         return None, None
     if len(labels) != len(images):
         raise ValueError(f"There are {len(images)} images but {len(labels)} labels.")
-    if not all(isinstance(label, str) for label in labels):
-        return as_labels(labels), None
-    named = [clean_name(label) for label in labels]
+    if (columns := getattr(labels, "columns", None)) is not None and len(columns) > 1:
+        return as_labels(labels), [clean_name(str(name)) for name in columns]  # a data frame
+    values = np.asarray(labels)
+    if values.dtype.kind not in "OSU" or values.size != len(values):
+        return as_labels(values.tolist() if values.dtype == object else values), None
+    items = np.asarray(labels, object).ravel().tolist()
+    if not any(isinstance(item, str | bytes) for item in items):
+        return as_labels(items), None
+    named = [name_of(item) for item in items]
+    if "" in named:
+        raise ValueError(f"Example {named.index('')} has no label.")
     names = in_order(named)
+    refuse_lookalikes(names, "The list of labels")
     return encode([[name] for name in named], names), names
