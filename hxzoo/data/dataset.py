@@ -17,6 +17,7 @@ from hxzoo.data import copies, distribution, groups, progress, sources
 from hxzoo.data.augment import Augment
 from hxzoo.data.images import Size, as_size, resize, to_pillow
 from hxzoo.data.labels import as_rows
+from hxzoo.data.levels import Levels
 from hxzoo.data.sources import Source
 from hxzoo.typing import Ints
 
@@ -97,6 +98,11 @@ class Dataset(keras.utils.PyDataset):
         """Which examples have a mask, or None if none has."""
         found = np.array([mask is not None for mask in self.source.masks or []])
         return found if found.any() else None
+
+    @property
+    def levels(self) -> dict[str, list[float]]:
+        """Black and white in the files that state neither. All are known once `check` has run."""
+        return dict(self.source.reader.levels) if self.source.reader else {}
 
     @property
     def _size(self) -> Size:
@@ -256,6 +262,13 @@ class Dataset(keras.utils.PyDataset):
         """Each image once, unchanged, in order."""
         plain = {"augment": None, "shuffle": False, "_full_batches": False, "_shards": 1}
         return self._with(image_size=self.image_size or image_size, **plain)
+
+    def with_levels(self, levels: Levels | None) -> Self:
+        """Read files by the `levels` of other data, such as a model's training data.
+
+        A `bit_depth` that was given to `load` goes before them.
+        """
+        return self._with(source=self.source.with_levels(levels))
 
     def take(self, indices: slice | Sequence[int] | np.ndarray) -> Self:
         """The examples at a slice, a mask or a list of indices."""

@@ -1,17 +1,17 @@
 """Image files. A format is known by its content, and all end as the same 8-bit RGB."""
 
 import contextlib
-import importlib
 import math
 import os
+import re
 from collections.abc import Iterator
-from types import ModuleType
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from hxzoo.data import dicom, pixels
+from hxzoo.data import dicom, levels, pixels
+from hxzoo.data.levels import Scale
 
 SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".jp2", ".j2k", ".png", ".tif", ".tiff", ".bmp"),
@@ -25,7 +25,7 @@ _HEIF = (b"ftypheic", b"ftypheix", b"ftypmif1", b"ftypmsf1")
 _PNG_16_BIT_COLOUR = (b"\x10\x02", b"\x10\x04", b"\x10\x06")
 _HEAD = 132
 
-File = str | os.PathLike[str] | IO[bytes]
+File = str | os.PathLike[str] | IO[bytes] | Image.Image
 
 
 def is_image(path: str) -> bool:
@@ -47,25 +47,36 @@ def may_be_dicom(path: str) -> bool:
     return name.endswith(dicom.SUFFIXES) or not name.endswith(SUFFIXES)
 
 
-def open_image(path: File, quick: bool = False) -> Image.Image:
+def open_image(path: File, quick: bool = False, scale: Scale = levels.alone) -> Image.Image:
     """Decode a file as a viewer shows it: upright, 8-bit sRGB, on white where it is transparent.
 
     Args:
         quick: allow a smaller picture, where that is faster and still reads the whole file.
+        scale: gives black and white to a file that does not state them.
     """
+    if isinstance(path, Image.Image):
+        with _named("A Pillow image", "an image"):
+            return _shown(path.copy(), scale)
     with opened(path, "an image") as file:
-        return _decode(file, os.fspath(path) if isinstance(path, str | os.PathLike) else "", quick)
+        name = os.fspath(path) if isinstance(path, str | os.PathLike) else ""
+        return _decode(file, name, quick, scale)
 
 
 @contextlib.contextmanager
-def opened(path: File, kind: str) -> Iterator[IO[bytes]]:
+def opened(path: str | os.PathLike[str] | IO[bytes], kind: str) -> Iterator[IO[bytes]]:
     """The open file. Whatever goes wrong while it is decoded becomes an error that names it."""
-    try:
+    with _named(path, kind):
         if isinstance(path, str | os.PathLike):
             with open(path, "rb") as file:
                 yield file
         else:
             yield path
+
+
+@contextlib.contextmanager
+def _named(path: object, kind: str) -> Iterator[None]:
+    try:
+        yield
     except FileNotFoundError:
         raise FileNotFoundError(f"There is no {kind.split()[-1]} at {path}") from None
     except ImportError as error:
@@ -74,37 +85,42 @@ def opened(path: File, kind: str) -> Iterator[IO[bytes]]:
         raise ValueError(f"{path} cannot be read as {kind}: {str(error) or repr(error)}") from error
 
 
-def _decode(file: IO[bytes], name: str, quick: bool) -> Image.Image:
+def _decode(file: IO[bytes], name: str, quick: bool, scale: Scale) -> Image.Image:
     head = file.read(_HEAD)
     file.seek(0)
-    if dicom.is_dicom(head) or (
-        name.lower().endswith(dicom.SUFFIXES) and head[:1] in (b"\2", b"\x08")
-    ):
-        _extra("pydicom", "dicom")
-        return dicom.read(file)
-    if head.startswith(_TIFF) and (deep := _deep_tiff(file)):
-        return deep
+    headerless = name.lower().endswith(dicom.SUFFIXES) and head[:1] in (b"\2", b"\x08")
+    if dicom.is_dicom(head) or headerless:
+        return dicom.read(file, scale)
+    if head.startswith(_TIFF):
+        return _tiff(file, scale)
     image = undecoded(file)
     if quick and image.format in ("JPEG", "MPO"):
         image.draft(None, (1, 1))
     if image.format == "PNG" and head[24:26] in _PNG_16_BIT_COLOUR:
         file.seek(0)  # Pillow keeps the high byte only, in which 12-bit data is near black
-        return _shown(image, _extra("imagecodecs", "codecs").png_decode(file.read()))
-    return _shown(image)
+        return _shown(image, scale, pixels.extra("imagecodecs", "codecs").png_decode(file.read()))
+    if image.mode[0] == "I" and _is_stretched(image, file):
+        return _shown(image, lambda _: (0, 2**16 - 1))
+    return _shown(image, scale)
 
 
-def from_pillow(image: Image.Image) -> Image.Image:
-    """An image that a user has opened, as `open_image` would give it."""
-    return _shown(image.copy())
+def _is_stretched(image: Image.Image, file: IO[bytes]) -> bool:
+    """Whether the file states a depth of under 16 bits, which Pillow stretches to 16."""
+    file.seek(0)
+    head = file.read(2**16)
+    if image.format == "PPM":
+        return int(re.sub(rb"#.*", b"", head).split(maxsplit=4)[3]) < 2**16 - 1
+    size_marker = head.find(b"\xff\x4f\xff\x51") if image.format == "JPEG2000" else -1
+    return size_marker >= 0 and head[size_marker + 42] & 0x7F < 15
 
 
-def _shown(image: Image.Image, samples: np.ndarray | None = None) -> Image.Image:
+def _shown(image: Image.Image, scale: Scale, samples: np.ndarray | None = None) -> Image.Image:
     image.load()
     orientation, profile = None, image.info.get("icc_profile")
     with contextlib.suppress(SyntaxError, ValueError):  # a damaged EXIF block spoils no pixel
         orientation = image.getexif().get(ExifTags.Base.Orientation)
     if samples is not None or image.mode[0] in "IF":
-        image = pixels.from_samples(np.asarray(image) if samples is None else samples)
+        image = pixels.from_samples(np.asarray(image) if samples is None else samples, scale)
     return pixels.as_shown(image, orientation, profile)
 
 
@@ -113,7 +129,7 @@ def undecoded(file: IO[bytes]) -> Image.Image:
     file.seek(0)
     formats, head = _FORMATS, file.read(_HEAD)
     if head[4:12] in _HEIF and b"avif" not in head[:40]:
-        _extra("pillow_heif", "heic").register_heif_opener()
+        pixels.extra("pillow_heif", "heic").register_heif_opener()
         formats = ["HEIF"]
     try:
         image = Image.open(file, formats=formats)
@@ -126,37 +142,49 @@ def undecoded(file: IO[bytes]) -> Image.Image:
     return image
 
 
-def _deep_tiff(file: IO[bytes]) -> Image.Image | None:
-    """A grey or RGB TIFF of over 8 bits, of which Pillow reads only some kinds; else None."""
+def _tiff(file: IO[bytes], scale: Scale) -> Image.Image:
+    """The main image, which may come after its thumbnail or beneath it."""
     import tifffile
 
     with tifffile.TiffFile(file, name="TIFF") as tiff:
-        page, series = tiff.pages.first, tiff.series[0]
+        found = (level for series in tiff.series for level in series.levels)
+        whole = (s for s in found if not (s.keyframe.is_reduced or s.keyframe.is_mask))
+        series = next(whole, tiff.series[0])
+        page = series.keyframe
         pixels.check_size(page.imagewidth, page.imagelength)
         count = math.prod(series.shape) // (page.imagewidth * page.imagelength)
         if count > min(page.samplesperpixel, 4):
-            raise ValueError(f"it is a stack of {count} planes. Save each picture as a file.")
-        if np.max(page.bitspersample) <= 8 or page.photometric > tifffile.PHOTOMETRIC.RGB:
-            return None
-        samples = np.moveaxis(np.atleast_3d(page.asarray()), page.axes.find("S"), -1)
-        tag = page.tags.valueof
-        white = np.max(tag("MaxSampleValue", 0))
-        if page.bitspersample < 16:
-            white = 2**page.bitspersample - 1
-        stated = samples.dtype.kind == "u" and samples.max() <= white < 2**16 - 1
-        if page.extrasamples == (tifffile.EXTRASAMPLE.UNSPECIFIED,) and count != 3:
-            samples = samples[..., :-1]
-        image = pixels.from_samples(samples, float(white) if stated and white else None)
-        if page.extrasamples == (tifffile.EXTRASAMPLE.ASSOCALPHA,):
-            premultiplied = Image.frombytes(image.mode[:-1] + "a", image.size, image.tobytes())
-            image = premultiplied.convert(image.mode)
-        if page.photometric == tifffile.PHOTOMETRIC.MINISWHITE:
-            image = image.point(lambda value: 255 - value)
-        return pixels.as_shown(image, tag("Orientation"), tag("InterColorProfile"))
+            raise ValueError(f"it is a stack of {count} planes. Save each image as a file.")
+        deep = np.max(page.bitspersample) > 8  # of which Pillow reads only some kinds
+        if page.is_subifd or (deep and page.photometric <= tifffile.PHOTOMETRIC.RGB):
+            return _tiff_page(page, scale)
+        index = page.index
+    image = undecoded(file)
+    image.seek(index)
+    return _shown(image, scale)
 
 
-def _extra(module: str, extra: str) -> ModuleType:
-    try:
-        return importlib.import_module(module)
-    except ImportError:
-        raise ImportError(f"it needs {module}. Install hxzoo with its `{extra}` extra.") from None
+def _tiff_page(page: Any, scale: Scale) -> Image.Image:
+    from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
+
+    if page.photometric > PHOTOMETRIC.RGB:
+        raise ValueError("it holds a thumbnail, and an image that is neither grey nor RGB.")
+    plain = (COMPRESSION.NONE, COMPRESSION.DEFLATE, COMPRESSION.ADOBE_DEFLATE, COMPRESSION.PACKBITS)
+    if page.compression not in plain or page.predictor > 2 or page.bitspersample % 8:
+        pixels.extra("imagecodecs", "codecs")
+    samples = np.moveaxis(np.atleast_3d(page.asarray()), page.axes.find("S"), -1)
+    tag = page.tags.valueof
+    # Some programs write the image's own greatest value there, which is no depth.
+    white = int(np.max(tag("MaxSampleValue", 0)))
+    if page.bitspersample < 16:
+        white = 2**page.bitspersample - 1
+    stated = samples.dtype.kind == "u" and samples.max() <= white < 2**16 - 1
+    if page.extrasamples == (EXTRASAMPLE.UNSPECIFIED,) and samples.shape[-1] != 3:
+        samples = samples[..., :-1]
+    image = pixels.from_samples(samples, scale, white if stated and not white & white + 1 else None)
+    if page.extrasamples == (EXTRASAMPLE.ASSOCALPHA,):
+        premultiplied = Image.frombytes(image.mode[:-1] + "a", image.size, image.tobytes())
+        image = premultiplied.convert(image.mode)
+    if page.photometric == PHOTOMETRIC.MINISWHITE:
+        image = image.point(lambda value: 255 - value)
+    return pixels.as_shown(image, tag("Orientation"), tag("InterColorProfile"))

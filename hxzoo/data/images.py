@@ -1,18 +1,20 @@
 """Pictures from files and arrays, as the RGB in 0–255 that models take."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 from hxzoo.arguments import per_axis
-from hxzoo.data.decoding import open_image
+from hxzoo.data.reader import Reader
 from hxzoo.typing import Ints, Tensor
 
 SAMPLE_PHOTO = Path(__file__).with_name("sample.jpg")
 """A photo to try things on. Its credit is in `sample.txt` beside it."""
+
+_RESIZED_AT_ONCE = 32
 
 Size = tuple[int, int]
 """Height, then width."""
@@ -35,9 +37,25 @@ def resize(image: Image.Image | np.ndarray, size: Size | None) -> np.ndarray:
     return np.dstack([np.asarray(p.resize(size[::-1], Image.Resampling.BILINEAR)) for p in planes])
 
 
-def read_image(path: str | os.PathLike[str], size: Ints | None = None) -> np.ndarray:
-    """Read a file as (H, W, 3) float32 RGB in 0–255, resized if `size` is given."""
-    return resize(open_image(path), None if size is None else as_size("size", size))
+def resize_batch(images: np.ndarray, size: Size | None) -> Iterator[np.ndarray]:
+    """Yield it in parts. Resizing here, and not in the model, leaves it one shape to compile."""
+    if size in (None, images.shape[1:3]):
+        yield images
+        return
+    for start in range(0, len(images), _RESIZED_AT_ONCE):
+        yield np.stack([resize(image, size) for image in images[start : start + _RESIZED_AT_ONCE]])
+
+
+def read_image(
+    path: str | os.PathLike[str], size: Ints | None = None, bit_depth: int | None = None
+) -> np.ndarray:
+    """Read a file as (H, W, 3) float32 RGB in 0–255, resized if `size` is given.
+
+    Args:
+        bit_depth: the sensor's, for a 16-bit file that does not state it.
+    """
+    image = Reader(list).with_levels(None, bit_depth)(path)
+    return resize(image, None if size is None else as_size("size", size))
 
 
 def is_paths(inputs: object) -> bool:

@@ -18,7 +18,8 @@ from hxzoo.data.augment import Augment
 from hxzoo.data.columns import Options
 from hxzoo.data.dataset import Dataset
 from hxzoo.data.groups import refuse_parted
-from hxzoo.data.images import Size, as_images, is_paths, resize
+from hxzoo.data.images import Size, as_images, is_paths, resize_batch
+from hxzoo.data.levels import Levels
 from hxzoo.data.splits import is_held_out
 from hxzoo.typing import Images, Ints, Labels, Tensor
 
@@ -43,6 +44,7 @@ def load(
     groups: Iterable[object] | None = None,
     mask_column: str | Sequence[str] | Literal[False] | None = None,
     masks: Tensor | Iterable[object] | Literal[False] | None = None,
+    bit_depth: int | None = None,
     image_size: Ints | None = None,
     batch_size: int = 32,
     augment: Augment | str | bool | None = None,
@@ -68,6 +70,8 @@ def load(
         mask_column: a column of mask files or of boxes, or the four columns of a box.
         masks: an array (B, H, W), NaN throughout where an image has none; or a file, an array,
             boxes or None for each image. False ignores a folder or a column of masks.
+        bit_depth: the sensor's, for 16-bit files that do not state it. By default the least of
+            8, 10, 12, 14 and 16 that holds all the files.
         shuffle: by default, whether these are labelled images to train on.
 
     The other arguments are those of `Dataset`.
@@ -103,16 +107,18 @@ def load(
         sources.refuse_columns(Options(label_columns, **choices))
     if masks is False:
         found, masks = replace(found, masks=None), None
-    found = found.annotated(
+    found = found.with_levels(None, bit_depth).annotated(
         *(to_numpy(x) if keras.ops.is_tensor(x) else x for x in (groups, masks))
     )
     shuffle = found.labels is not None and not is_held_out(split) if shuffle is None else shuffle
     return Dataset(found, image_size, batch_size, augment, shuffle, class_names, seed, workers)
 
 
-def load_all(source: str | os.PathLike[str], path_column: str | None = None) -> Dataset:
+def load_all(
+    source: str | os.PathLike[str], path_column: str | None = None, bit_depth: int | None = None
+) -> Dataset:
     """Every image of a file, a folder or a table, whatever its split, without labels."""
-    return Dataset(sources.everything(source, path_column))
+    return Dataset(sources.everything(source, path_column).with_levels(None, bit_depth))
 
 
 def refuse_overlap(train: Dataset, held_out: Dataset) -> None:
@@ -157,6 +163,7 @@ def image_batches(
     description: str | None = None,
     pixels: bool = True,
     pixel_range: tuple[float, float] = (0, 255),
+    levels: Levels | None = None,
 ) -> Iterator[np.ndarray]:
     """Yield the images of `x` in order, a batch at a time, so that memory does not grow with them.
 
@@ -165,19 +172,22 @@ def image_batches(
         description: of a progress bar, for files that take a while.
         pixels: False leaves arrays as they are, for a model that does not take RGB in 0–255.
         pixel_range: black and white for such a model, in images that are not given as arrays.
+        levels: the `Dataset.levels` of the model's training data.
     """
     x, empty = _unpaired(x)[0], True
     for part in _parts(x) if _comes_in_turn(x) else [x]:
         empty = False
         if is_array(part):
-            yield from _resized(as_images(_numbers(part)), size) if pixels else [_numbers(part)]
+            yield from resize_batch(as_images(_numbers(part)), size) if pixels else [_numbers(part)]
             continue
         black, white = (0, 255) if pixels else pixel_range
-        for batch in as_dataset(part).for_inference(size).images(description):
-            for small in _resized(batch, size):
+        dataset = as_dataset(part).with_levels(levels)
+        for batch in dataset.for_inference(size).images(description):
+            for small in resize_batch(batch, size):
                 yield (
                     small if (black, white) == (0, 255) else black + small * ((white - black) / 255)
                 )
+        levels = dataset.levels
     if empty:
         raise ValueError(_EMPTY)
 
@@ -314,8 +324,11 @@ def _parts(stream: Any, endless: bool = False) -> Iterator[Any]:
     for single, run in itertools.groupby(batches, lambda images: len(images) == 1):
         if not single:
             yield from run
-        while single and (part := [_own(image) for (image,) in itertools.islice(run, _AT_ONCE)]):
-            yield part
+            continue
+        images = (_own(image) for (image,) in run)
+        for first in images:  # files are one data set, whose depth is decided once
+            more = _SAMPLED_FROM if is_paths(first) else _AT_ONCE - 1
+            yield [first, *itertools.islice(images, more)]
 
 
 def _in_memory(images: Any, labels: Any, keyword: str | Literal[False] | None) -> sources.Source:
@@ -382,12 +395,3 @@ def _own(image: Any) -> Any:
 def _bytes(image: Any) -> int:
     pillow = 4 * image.width * image.height if isinstance(image, Image.Image) else 0
     return max(getattr(image, "nbytes", pillow), _OVERHEAD_BYTES)
-
-
-def _resized(images: np.ndarray, size: Size | None) -> Iterator[np.ndarray]:
-    """Resizing here, and not in the model, leaves it one shape to compile."""
-    if size in (None, images.shape[1:3]):
-        yield images
-        return
-    for start in range(0, len(images), _AT_ONCE):
-        yield np.stack([resize(image, size) for image in images[start : start + _AT_ONCE]])

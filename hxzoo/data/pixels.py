@@ -1,10 +1,14 @@
 """From the samples that a file stores to 8-bit sRGB, and the limit on how many there may be."""
 
 import functools
+import importlib
 import io
+from types import ModuleType
 
 import numpy as np
 from PIL import Image
+
+from hxzoo.data.levels import Scale, extent_of
 
 MAX_PIXELS = 80_000_000
 """A larger picture is refused from its header, before any of it is decoded."""
@@ -12,8 +16,6 @@ MAX_PIXELS = 80_000_000
 TURNED = "hxzoo_orientation"
 """Where in a decoded image's `info` the orientation stands by which it was turned."""
 
-_WHITES = [2**bits - 1 for bits in (8, 10, 12, 14, 16)]
-_OVERSHOOT = 0.1  # resampling takes floats a little past black and white
 _PROFILE_MODES = {"1": "L", "L": "L", "LA": "L", "CMYK": "CMYK"}
 _TURN = Image.Transpose
 _UPRIGHT = {
@@ -36,44 +38,34 @@ def too_large(size: str) -> ValueError:
     return ValueError(f"it has {size}, and the limit is {MAX_PIXELS:,}. Scale it down, or tile it.")
 
 
-def white_level(samples: np.ndarray) -> float:
-    """The value of white, for a file that does not state it: the least usual one that fits.
+def extra(module: str, name: str) -> ModuleType:
+    """A decoder that comes with the extra of this `name`."""
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        raise ImportError(f"it needs {module}. Install hxzoo with its `{name}` extra.") from None
 
-    Sensors of 10, 12 and 14 bits write 16-bit files, and floats run to 1 or to an integer's white.
-    """
-    low, high = float(samples.min()), float(samples.max())
-    if samples.dtype.kind == "f":
-        whites, slack = [1] if high < 10 else _WHITES, _OVERSHOOT
-    else:
-        widened = not (samples % np.uint16(257)).any()  # from 8 bits to 16, however dark it is
-        whites, slack = _WHITES[-1:] if widened else _WHITES, 0
-    for white in whites:
-        if high <= white * (1 + slack):
-            if low >= -white * slack:
-                return white
-            break
-    raise ValueError(
-        f"its {samples.dtype} values run from {low:g} to {high:g}, which does not tell black and "
-        "white. Save it with floats in 0–1, or with unsigned integers of up to 16 bits."
+
+def to_8_bit(samples: np.ndarray, black: float, white: float) -> np.ndarray:
+    """Map `black` to 0 and `white` to 255."""
+    scaled = samples.astype("float32")
+    scaled -= black
+    scaled *= 255 / (white - black or 1)
+    return (
+        np.nan_to_num(scaled, copy=False).clip(0, 255, out=scaled).round(out=scaled).astype("uint8")
     )
 
 
-def to_8_bit(samples: np.ndarray, white: float | None = None, black: float = 0) -> np.ndarray:
-    """Map `black` to 0 and `white` to 255."""
-    span = (white_level(samples) if white is None else white) - black
-    scaled = samples.astype("float32")
-    scaled -= black
-    scaled *= 255 / (span or 1)
-    return scaled.clip(0, 255, out=scaled).round(out=scaled).astype("uint8")
-
-
-def from_samples(samples: np.ndarray, white: float | None = None) -> Image.Image:
+def from_samples(samples: np.ndarray, scale: Scale, white: float | None = None) -> Image.Image:
     """An 8-bit picture of grey or RGB samples (H, W[, C]) of any depth, with or without alpha."""
     samples = np.atleast_3d(samples)
     colours = 3 if samples.shape[-1] >= 3 else 1
-    parts = [to_8_bit(samples[..., :colours], white)]
+    level = (0, white) if white else scale(extent_of(samples[..., :colours]))
+    parts = [to_8_bit(samples[..., :colours], *level)]
     if samples.shape[-1] > colours:
-        parts.append(to_8_bit(samples[..., colours:]))
+        alpha = samples[..., colours:]
+        opaque = next(top for top in (1, 255, level[1], np.inf) if alpha.max() <= top)
+        parts.append(to_8_bit(alpha, 0, min(opaque, 2**16 - 1)))
     pixels = np.dstack(parts)
     return Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
 

@@ -24,7 +24,6 @@ from hxzoo.data import (
     tfds,
 )
 from hxzoo.data.columns import Options
-from hxzoo.data.decoding import from_pillow, open_image
 from hxzoo.data.images import Size, as_images, as_rgb, check_range
 from hxzoo.data.labels import (
     as_labels,
@@ -37,8 +36,10 @@ from hxzoo.data.labels import (
     places_in,
     refuse_lookalikes,
 )
+from hxzoo.data.levels import Levels
 from hxzoo.data.listing import Listing
 from hxzoo.data.masks import Mask
+from hxzoo.data.reader import Reader
 
 _CHECKED_AT_ONCE, _NAMED = 128, 20
 
@@ -52,6 +53,7 @@ class Source:
         kind: whether the keys are files, or stand for arrays in memory, or for anything else.
         checked: which examples `check` has read, if there is anything to check.
         indices: each example's place in the source that this one was taken from.
+        reader: what decodes the files.
     """
 
     keys: Sequence[Any]
@@ -65,6 +67,7 @@ class Source:
     masks: list[Mask | None] | None = None
     columns: dict[str, list[str]] | None = None
     indices: np.ndarray | None = None
+    reader: Reader | None = None
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -111,12 +114,17 @@ class Source:
             changes["checked"] = np.zeros(len(self), bool)
         return replace(self, **changes)
 
+    def with_levels(self, known: Levels | None, bit_depth: int | None = None) -> "Source":
+        if not self.reader or (reader := self.reader.with_levels(known, bit_depth)) is self.reader:
+            return self
+        return replace(self, read=reader, reader=reader, checked=np.zeros(len(self), bool))
+
     def _fault(self, index: int) -> Exception | None:
         try:
             if self.masks and self.masks[index] is not None:
                 self.mask(index, self.read(self.keys[index]))
-            elif self.kind == "files":
-                open_image(self.keys[index], quick=True)
+            elif self.reader:
+                self.reader(self.keys[index], quick=True)
         except (ValueError, FileNotFoundError) as error:
             return type(error)(str(error))  # without the traceback, which holds the image
         return None
@@ -285,8 +293,9 @@ def from_arrays(images: Any, labels: Any = None) -> Source:
 def from_images(images: Sequence[Any], labels: Any = None) -> Source:
     """Pillow images or arrays (H, W[, C]), each of its own size."""
     arrays = [image for image in images if not isinstance(image, Image.Image)]
+    reader = Reader(lambda: [image for image in images if isinstance(image, Image.Image)])
     rgb = [
-        from_pillow(x) if isinstance(x, Image.Image) else as_rgb(np.atleast_3d(x)[None])[0]
+        reader(x) if isinstance(x, Image.Image) else as_rgb(np.atleast_3d(x)[None])[0]
         for x in images
     ]
     if arrays:  # as a whole, since one image may be nearly black
@@ -310,9 +319,10 @@ def _of_listing(listing: Listing, keyword: str | Literal[False] | None, where: o
         found = groups.of_dicom(listing, keyword or dicom.PATIENT, where)
         if keyword and found is None:
             raise ValueError(f"{where} has no DICOM files that differ in a {keyword!r}.")
+    reader = Reader(lambda: list({*listing.files}.union(*listing.splits().values())))
     return Source(
         listing.files,
-        open_image,
+        reader,
         listing.labels,
         listing.class_names,
         kind="files",
@@ -320,6 +330,7 @@ def _of_listing(listing: Listing, keyword: str | Literal[False] | None, where: o
         groups=found,
         masks=listing.masks,
         columns=listing.columns,
+        reader=reader,
     )
 
 

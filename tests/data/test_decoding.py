@@ -106,6 +106,25 @@ def test_orientation(tmp_path, orientation):
     assert error(tmp_path / "deep.tif", RGB) == 0
 
 
+@pytest.mark.parametrize("beneath", [False, True])
+@pytest.mark.parametrize("samples", [RGB, deepened(RGB, 65535, "u2")], ids=["8", "16"])
+def test_a_thumbnail_is_passed_over(tmp_path, samples, beneath):
+    with tifffile.TiffWriter(tmp_path / "a.tif") as tiff:
+        tiff.write(RGB[::4, ::4], subfiletype=1, subifds=int(beneath), metadata=None)
+        tiff.write(samples, photometric="rgb", metadata=None)
+    assert error(tmp_path / "a.tif", RGB) == 0
+
+
+def test_files_that_need_imagecodecs_name_its_extra(tmp_path, monkeypatch):
+    deep = deepened(RGB, 4095, "u2")
+    (tmp_path / "a.png").write_bytes(imagecodecs.png_encode(deep))
+    tifffile.imwrite(tmp_path / "a.tif", deep, photometric="rgb", compression="lzw")
+    monkeypatch.setitem(sys.modules, "imagecodecs", None)
+    for path in tmp_path.iterdir():
+        with pytest.raises(ImportError, match="its `codecs` extra"):
+            read_image(path)
+
+
 def test_damaged_exif_is_ignored(tmp_path):
     Image.fromarray(RGB).save(tmp_path / "a.png", exif=b"Exif\0\0nonsense")
     assert error(tmp_path / "a.png", RGB) == 0
