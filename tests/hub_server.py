@@ -36,7 +36,8 @@ class Repo:
 
 class Hub(ThreadingHTTPServer):
     """Attributes:
-    fault: "down" answers nothing; "cut" and "garbled" spoil downloads of weights.
+    fault: "down" answers nothing; "cut" and "garbled" spoil downloads of weights; bytes are
+        a proxy's answer to every request.
     before_commit: called as a commit arrives.
     """
 
@@ -59,6 +60,8 @@ class Handler(BaseHTTPRequestHandler):
         if self.server.fault == "down":
             return
         self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        if isinstance(self.server.fault, bytes):
+            return self.send(self.server.fault)
         self.known = self.headers.get("Authorization") == f"Bearer {TOKEN}"
         routes = {
             "/api/whoami-v2": lambda: self.send({"name": ACCOUNT}),

@@ -1,14 +1,20 @@
 """The Hugging Face hub: addresses, its errors in our words, and downloads into its cache."""
 
 import contextlib
+import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from hxzoo.saving import files
 from hxzoo.saving.record import ChecksumError, read_verified
 
+if TYPE_CHECKING:
+    from huggingface_hub import HfApi, ModelInfo
+
 SCHEME = "hf://"
+_TIMEOUT_SECONDS = 30
 _LOG_IN = "Run `hf auth login`, or set HF_TOKEN, with a token that has the rights for it."
 
 
@@ -31,8 +37,10 @@ def explaining_errors(subject: str) -> Iterator[None]:
         raise PermissionError(f"The hub needs a token for {subject}. {_LOG_IN}") from error
     except errors.RevisionNotFoundError as error:
         raise FileNotFoundError(f"The hub has no such revision: {subject}") from error
-    except errors.LocalEntryNotFoundError as error:
-        raise ConnectionError(f"{subject} is not in the cache, nor in reach: {error}") from error
+    except (errors.LocalEntryNotFoundError, errors.OfflineModeIsEnabled) as error:
+        raise ConnectionError(f"{subject} is out of reach: {error}") from error
+    except (json.JSONDecodeError, UnicodeDecodeError) as error:
+        raise _not_the_hub(subject) from error
     except errors.HTTPError as error:
         status = error.response.status_code if isinstance(error, errors.HfHubHTTPError) else None
         if status in (401, 403):
@@ -45,6 +53,27 @@ def explaining_errors(subject: str) -> Iterator[None]:
         raise ConnectionError(f"The exchange about {subject} failed: {error}") from error
 
 
+def _not_the_hub(subject: str) -> ConnectionError:
+    return ConnectionError(
+        f"The answer about {subject} is not the hub's. A proxy or a sign-in page may be in the way."
+    )
+
+
+def look_up(api: "HfApi", address: str) -> "ModelInfo":
+    """What the hub says of a revision and its files."""
+    repo, revision = parse(address)
+    try:
+        with explaining_errors(address):
+            info = api.model_info(
+                repo, revision=revision, files_metadata=True, timeout=_TIMEOUT_SECONDS
+            )
+    except (KeyError, TypeError) as error:  # JSON, but of something else
+        raise _not_the_hub(address) from error
+    if not info.sha:
+        raise _not_the_hub(address)
+    return info
+
+
 def download(address: str, token: str | None = None) -> Path:
     """The verified folder of a preset in the hub's cache. Offline, that of the last download."""
     from huggingface_hub import HfApi, errors
@@ -52,22 +81,26 @@ def download(address: str, token: str | None = None) -> Path:
     repo, revision = parse(address)
     api = HfApi(token=token, library_name="hxzoo")
 
-    def fetch(revision: str | None, force: bool = False) -> Path:
-        options = {"allow_patterns": list(files.MAX_BYTES), "force_download": force}
+    def fetch(revision: str | None, **options: bool) -> Path:
+        options |= {"allow_patterns": list(files.MAX_BYTES)}  # type: ignore[dict-item]
         with explaining_errors(address):
             folder = Path(api.snapshot_download(repo, revision=revision, **options))  # type: ignore
         read_verified(folder)
         return folder
 
     try:
-        info = api.model_info(repo, revision=revision, files_metadata=True)
-    except (errors.HTTPError, errors.OfflineModeIsEnabled):
-        return fetch(revision)  # from the cache, or with the client's account of what is wrong
+        info = look_up(api, address)
+    except (ConnectionError, PermissionError, FileNotFoundError) as error:
+        if isinstance(error.__cause__, errors.RevisionNotFoundError):
+            raise
+        with contextlib.suppress(ConnectionError):
+            return fetch(revision, local_files_only=True)
+        raise type(error)(f"{str(error).rstrip('. ')}. It is not in the cache.") from error
     for file in info.siblings or ():
         if file.rfilename in files.MAX_BYTES:
             files.check_size(address, file.rfilename, file.size or 0)
     try:
         fetch(info.sha)
     except ChecksumError:
-        fetch(info.sha, force=True)  # the client would keep a garbled file for good
+        fetch(info.sha, force_download=True)  # the client would keep a garbled file for good
     return fetch(revision)  # only a sound copy becomes the one that this name loads offline

@@ -42,7 +42,7 @@ def upload_preset(
     api = HfApi(token=token, library_name="hxzoo")
     with hub.explaining_errors(address):
         api.create_repo(repo, private=private is not False, exist_ok=True)
-        info = api.model_info(repo, revision=branch)
+        info = hub.look_up(api, address)
         present = {file.rfilename for file in info.siblings or ()}
         _check_repository(address, info, present, private)
         if CARD in present:

@@ -48,3 +48,21 @@ def test_a_named_set_loads_and_evaluates(imagenette, small_model, tmp_path, caps
         hxzoo.data.load(NAME, "test")
     with pytest.raises(FileNotFoundError, match="nor a tensorflow-datasets name"):
         hxzoo.data.load("my_photos")
+
+
+@pytest.mark.parametrize("file_format", ["tfrecord", "array_record", None])
+def test_a_set_is_shared_with_tensorflow_datasets(imagenette, file_format):
+    import tensorflow_datasets as tfds
+
+    if file_format:
+        tfds.builder(NAME, file_format=file_format).download_and_prepare()
+    ours = hxzoo.data.load(NAME, "val", image_size=4)
+    if file_format == "array_record":
+        theirs = tfds.data_source(NAME, split="validation")
+    else:
+        theirs = tfds.load(NAME, split="validation")
+    assert [int(example["label"]) for example in theirs] == ours.labels.tolist()
+    np.testing.assert_allclose(ours[0][0].mean(axis=(1, 2, 3)), 25 * ours.labels, atol=1)
+    hxzoo.data.inputs.refuse_overlap(hxzoo.data.load(NAME), ours)
+    with pytest.raises(ValueError, match="6 of the 6"):
+        hxzoo.data.inputs.refuse_overlap(hxzoo.data.load(NAME, "validation"), ours)

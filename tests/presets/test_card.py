@@ -29,6 +29,30 @@ def test_the_hubs_client_reads_the_metadata():
     assert b"| Accuracy | 91.25% |" in card.render(record)
 
 
+@pytest.mark.parametrize(
+    ("given", "identifier"),
+    [
+        ("GPL-3.0-or-later", "gpl-3.0"),
+        ("CC BY-NC 4.0", "cc-by-nc-4.0"),
+        ("Apache 2.0", "apache-2.0"),
+        ("OpenRAIL++", "openrail++"),
+        ("cc-by-sa-2.0", "other"),
+        ("proprietary", "other"),
+    ],
+)
+def test_the_licence_is_one_that_the_hub_knows(given, identifier):
+    made = ModelCard(card.render(Record("pets", license=given)).decode())
+    assert made.data.license == identifier
+    assert f"**Licence:** {given}" in made.text
+
+
+def test_intervals_and_calibration_are_shown():
+    facts = {"metrics": {"sensitivity_NORMAL": 0.9}, "intervals": {"sensitivity_NORMAL": [0.85, 1]}}
+    made = card.render(Record("xray", calibration="Not calibrated.", **facts)).decode()
+    assert "| Sensitivity, NORMAL | 90.00% (95% interval: 85.00% to 100.00%) |" in made
+    assert "**Probabilities:** Not calibrated." in made
+
+
 @pytest.mark.parametrize("text", AWKWARD)
 def test_text_stays_text(text):
     markdown = pytest.importorskip("markdown_it").MarkdownIt("js-default", {"html": True})

@@ -75,6 +75,19 @@ def test_the_cache_serves_offline(hub, preset, monkeypatch, by_choice):
         hxzoo.from_preset("hf://me/other")
 
 
+@pytest.mark.parametrize("page", [b"<html>Sign in</html>", b"\xe9t\xe9", b'{"login": 1}', b"[]"])
+def test_a_proxys_own_page_counts_as_out_of_reach(hub, preset, page):
+    hxzoo.upload_preset(ADDRESS, preset)
+    folder = hxzoo.presets.locate(ADDRESS)
+    hub.fault = page
+    assert hxzoo.presets.locate(ADDRESS) == folder
+    with pytest.raises(ConnectionError, match=r"A proxy.*not in the cache"):
+        hxzoo.presets.locate("hf://me/other")
+    if page.startswith(b"<"):
+        with pytest.raises(ConnectionError, match="A proxy"):
+            hxzoo.upload_preset(ADDRESS, preset)
+
+
 @pytest.mark.parametrize(("fault", "error"), [("cut", OSError), ("garbled", ValueError)])
 def test_a_broken_download_is_refused_and_spoils_no_later_one(
     hub, preset, small_model, fault, error
