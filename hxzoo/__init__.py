@@ -32,6 +32,7 @@ _NAMES = {
     "atlas": "explanations",
     "contrast": "explanations",
     "convert": "models",
+    "differentiable_explanation": "explanations",
     "explain": "explanations",
     "explain_batches": "explanations",
     "export": "exporting",

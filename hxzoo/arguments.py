@@ -1,7 +1,8 @@
 """Checks of arguments, with one wording for their errors."""
 
+import math
 from collections.abc import Collection, Sequence
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 
@@ -27,3 +28,18 @@ def one_of(name: str, value: Any, choices: Collection[Any]) -> Any:
     if value not in list(choices):
         raise ValueError(f"`{name}` must be one of {list(choices)}. Received: {value!r}")
     return value
+
+
+def real(name: str, value: object, low: float = 0, high: float = math.inf) -> float:
+    """Return `value` as a float, if it is a finite number from `low` to `high`."""
+    if not (isinstance(value, Real) and math.isfinite(value) and low <= float(value) <= high):
+        bounds = f"from {low:g} to {high:g}" if high < math.inf else f"of at least {low:g}"
+        raise ValueError(f"`{name}` must be a number {bounds}. Received: {value!r}")
+    return float(value)
+
+
+def positive(name: str, value: object) -> float:
+    """Return `value` as a float, if it is a finite number above 0."""
+    if not (isinstance(value, Real) and 0 < float(value) < math.inf):
+        raise ValueError(f"`{name}` must be a positive number. Received: {value!r}")
+    return float(value)

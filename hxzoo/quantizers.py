@@ -1,11 +1,11 @@
 """larq's quantizers: a step function forwards, and a chosen slope backwards."""
 
-import numbers
 from typing import Any
 
 import keras
 from keras import ops
 
+from hxzoo.arguments import one_of, positive, whole
 from hxzoo.manifolds.vectors import dtype_of
 from hxzoo.typing import Shape, Tensor
 
@@ -40,12 +40,6 @@ def _with_slope(x: Tensor, value: Tensor, slope: Tensor) -> Tensor:
     return ops.stop_gradient(value) + (x - ops.stop_gradient(x)) * ops.stop_gradient(slope)
 
 
-def _positive(name: str, value: Any) -> float:
-    if not isinstance(value, numbers.Real) or not float(value) > 0:
-        raise ValueError(f"`{name}` must be a number > 0. Received: {name}={value!r}")
-    return float(value)
-
-
 class Quantizer(keras.Layer):
     """A layer that keeps its input's shape and dtype. Subclasses define `call`."""
 
@@ -61,7 +55,7 @@ class Quantizer(keras.Layer):
 class _StraightThrough(Quantizer):
     def __init__(self, clip_value: float | None = 1.0, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.clip_value = None if clip_value is None else _positive("clip_value", clip_value)
+        self.clip_value = None if clip_value is None else positive("clip_value", clip_value)
 
     def _pass(self, x: Tensor, value: Tensor) -> Tensor:
         # Not `ops.clip`, whose gradient at the bounds, where binary weights sit, varies by backend.
@@ -113,7 +107,7 @@ class SteTern(_StraightThrough):
         **kwargs: Any,
     ) -> None:
         super().__init__(clip_value, **kwargs)
-        self.threshold_value = _positive("threshold_value", threshold_value)
+        self.threshold_value = positive("threshold_value", threshold_value)
         self.ternary_weight_networks = ternary_weight_networks
 
     def call(self, x: Tensor) -> Tensor:
@@ -142,7 +136,7 @@ class SwishSign(Quantizer):
 
     def __init__(self, beta: float = 5.0, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.beta = _positive("beta", beta)
+        self.beta = positive("beta", beta)
 
     def call(self, x: Tensor) -> Tensor:
         half = x * (self.beta / 2)
@@ -165,12 +159,8 @@ class DoReFa(Quantizer):
 
     def __init__(self, k_bit: int = 2, mode: str = "activations", **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        if not isinstance(k_bit, int) or k_bit < 1:
-            raise ValueError(f"`k_bit` must be a positive integer. Received: k_bit={k_bit!r}")
-        if mode not in ("activations", "weights"):
-            raise ValueError(f"`mode` must be 'activations' or 'weights'. Received: mode={mode!r}")
-        self.k_bit = k_bit
-        self.mode = mode
+        self.k_bit = whole("k_bit", k_bit)
+        self.mode = one_of("mode", mode, ["activations", "weights"])
 
     def call(self, x: Tensor) -> Tensor:
         if self.mode == "activations":
@@ -193,7 +183,7 @@ class WeightClip(keras.constraints.Constraint):
     """Keeps latent weights in [−`clip_value`, `clip_value`], where their gradient is not zero."""
 
     def __init__(self, clip_value: float = 1.0) -> None:
-        self.clip_value = _positive("clip_value", clip_value)
+        self.clip_value = positive("clip_value", clip_value)
 
     def __call__(self, weight: Tensor) -> Tensor:
         return ops.clip(weight, -self.clip_value, self.clip_value)

@@ -43,5 +43,6 @@ def test_imports_point_down_the_layout():
 
 def test_only_the_backend_package_imports_a_backend_and_nothing_private_keras():
     for file, part, name in imports():
-        assert part == "backend" or name[0] not in ("jax", "tensorflow", "torch"), file
+        own = part == "backend" or file.startswith("metrics/baselines/")
+        assert own or name[0] not in ("jax", "tensorflow", "torch"), file
         assert name[:2] != ["keras", "src"], file

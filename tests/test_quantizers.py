@@ -38,9 +38,9 @@ def test_is_finite_in_half_precision(index, name, settings, scale):
     ("make", "message"),
     [
         (lambda: quantizers.get("sign"), "'ste_sign'.*Received: 'sign'"),
-        (lambda: quantizers.SteSign(clip_value=0), "clip_value=0"),
-        (lambda: quantizers.DoReFa(k_bit=0), "k_bit=0"),
-        (lambda: quantizers.DoReFa(mode="kernel"), "mode='kernel'"),
+        (lambda: quantizers.SteSign(clip_value=0), "`clip_value`.*0"),
+        (lambda: quantizers.DoReFa(k_bit=0), "`k_bit`.*0"),
+        (lambda: quantizers.DoReFa(mode="kernel"), "`mode`.*'kernel'"),
     ],
 )
 def test_bad_arguments_are_refused(make, message):

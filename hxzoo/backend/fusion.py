@@ -6,23 +6,23 @@ compiles only these few small functions, for any shape, and keeps them on the di
 """
 
 import functools
-import os
-import shutil
 import warnings
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
+from hxzoo.backend import private
+
 _WORTH_IT = 2**16  # elements
 
 
 def apply(step: tuple[Any, ...], *inputs: torch.Tensor) -> torch.Tensor:
     """Run a step: (function, derivative, constants, fuse), as `hooks.with_derivative` has them."""
-    return _Step.apply(step, *inputs) if step[1] else _call(step[0], step, *inputs)
+    return _WithDerivative.apply(step, *inputs) if step[1] else _call(step[0], step, *inputs)
 
 
-class _Step(torch.autograd.Function):
+class _WithDerivative(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, step: tuple[Any, ...], *inputs: torch.Tensor) -> torch.Tensor:
         ctx.step = step
@@ -40,7 +40,7 @@ def _call(function: Callable[..., Any], step: tuple[Any, ...], *inputs: torch.Te
     x = inputs[0]
     slow = fuse and x.dtype == torch.bfloat16 and x.is_cpu and not torch.compiler.is_compiling()
     traced = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs)
-    batched = slow and torch._C._functorch.is_batchedtensor(x)
+    batched = slow and private.is_vmapped(x)
     if slow and x.numel() >= _WORTH_IT and not (traced or batched):
         function, inputs = _compiled(function), tuple(t.detach().contiguous() for t in inputs)
     return function(*inputs, *constants)
@@ -48,8 +48,6 @@ def _call(function: Callable[..., Any], step: tuple[Any, ...], *inputs: torch.Te
 
 @functools.cache
 def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
-    if not shutil.which(os.environ.get("CXX", "g++")):
-        return function
     # These functions are pure. Checking Keras's globals at each call would cost more than they do.
     options = {"guard_filter_fn": torch.compiler.skip_guard_on_globals_unsafe}
     best = torch.compile(function, dynamic=True, options=options)
@@ -58,7 +56,7 @@ def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
         nonlocal best
         try:
             return best(*args)
-        except torch._dynamo.exc.BackendCompilerFailed as error:
+        except private.compiler_error() as error:
             warnings.warn(f"hxzoo runs unfused, as torch cannot compile: {error}", stacklevel=2)
             best = function
             return function(*args)

@@ -96,6 +96,28 @@ def pull_back(
     return y.detach(), cotangents, torch.vmap(lambda s: torch.autograd.grad(y, x, s)[0])(cotangents)
 
 
+def nested_gradient(
+    function: Callable[[Tensor], tuple[Tensor, Tensor]], x: Tensor
+) -> tuple[Tensor, Tensor]:
+    """For `scalar, extra = function(x)`, the scalar's gradient by `x` and `extra`.
+
+    Unlike `keras.ops.grad`'s, the result can be differentiated by the weights in `function`.
+    """
+    if NAME == "jax":
+        return jax.grad(function, has_aux=True)(x)
+    if NAME == "tensorflow":
+        x = tf.identity(x)
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(x)
+            scalar, extra = function(x)
+        return tape.gradient(scalar, x), extra
+    nested = torch.is_grad_enabled()
+    with torch.enable_grad():
+        x = x.detach().requires_grad_()
+        scalar, extra = function(x)
+        return torch.autograd.grad(scalar, x, create_graph=nested)[0], extra
+
+
 def with_derivative(
     function: Callable[..., Tensor],
     derivative: Callable[..., Any] | None,

@@ -15,6 +15,7 @@ def add_model_arguments(parser: argparse.ArgumentParser, preset: str = DEFAULT_P
         "-p", "--preset", default=preset, help="a name, a folder or hf://org/name (%(default)s)"
     )
     parser.add_argument("--image-size", type=int, help="in place of the preset's")
+    parser.add_argument("--bit-depth", type=int, help="of 16-bit files that state none")
     parser.add_argument("--dtype", help="'auto' is the fastest on this machine (float32)")
 
 
@@ -26,6 +27,18 @@ def add_table_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help="a table's column of labels; or, repeated, its column of 1 and 0 for each class",
     )
+    parser.add_argument("--path-column", metavar="NAME", help="a table's column of image files")
+    parser.add_argument("--separator", help="what parts several labels in one cell")
+    parser.add_argument("--group-column", metavar="NAME", help="such as the patient's; or 'none'")
+    parser.add_argument("--mask-column", metavar="NAME", help="of masks or boxes; or 'none'")
+
+
+def table_options(args: argparse.Namespace) -> dict[str, Any]:
+    """What `add_table_arguments` has parsed, as arguments of `hxzoo.data.load`."""
+    options = {name: getattr(args, name) for name in ("label_columns", "path_column", "separator")}
+    for name in ("group_column", "mask_column"):
+        options[name] = False if getattr(args, name) == "none" else getattr(args, name)
+    return options
 
 
 def load_model(args: argparse.Namespace, **options: Any) -> Any:
@@ -50,9 +63,11 @@ def find_images(paths: list[Path]) -> list[str]:
     return files
 
 
-def held_out_split(data: str, split: str | None, label_columns: Any = None) -> str | None:
+def held_out_split(
+    data: str, split: str | None, label_columns: Any = None, **columns: Any
+) -> str | None:
     """`split`, or else the held-out one, if the data has one with labels."""
     if split:
         return split
-    found = hxzoo.data.sources.labelled_splits(data, label_columns)
+    found = hxzoo.data.sources.labelled_splits(data, label_columns, **columns)
     return next((name for name in ("val", "test") if name in found), None)

@@ -1,17 +1,22 @@
 """Why this class, and not that one."""
 
 from dataclasses import replace
-from typing import Any
 
 import keras
 import numpy as np
 
+from hxzoo.data.inputs import as_dataset, image_batches, is_stream
+from hxzoo.explanations.checks import check_model
 from hxzoo.explanations.explanation import Explanation
 from hxzoo.explanations.linear import explain
 from hxzoo.explanations.targets import resolve_targets
+from hxzoo.graph.inference import compiled, in_passes, pass_size
+from hxzoo.typing import Images, Targets
 
 
-def contrast(model: keras.Model, inputs: Any, target: Any = None, rival: Any = None) -> Explanation:
+def contrast(
+    model: keras.Model, inputs: Images, target: Targets | None = None, rival: Targets | None = None
+) -> Explanation:
     """Explain the lead of one class over another, which is the difference of their two rows.
 
     What speaks for both cancels. The result's `logits` are the leads, and its contributions sum to
@@ -22,7 +27,17 @@ def contrast(model: keras.Model, inputs: Any, target: Any = None, rival: Any = N
         target, rival: one class for all inputs, or an array (B, 1). Each that is left out is the
             highest-scoring class but for the other: by default the prediction and the runner-up.
     """
-    logits = np.array(model.predict(inputs, verbose=0))
+    inputs = as_dataset(inputs) if is_stream(inputs) else inputs  # they are read twice
+    encoding = check_model(model)
+    run = compiled(model, "predict", lambda x: model(x, training=False))
+    batches = image_batches(
+        inputs,
+        encoding and encoding.image_size,
+        pixels=encoding is not None,
+        levels=getattr(model, "levels", None),
+    )
+    passes = (in_passes(run, pass_size(batch.shape[1:-1]), batch) for batch in batches)
+    logits = np.concatenate([part for each in passes for _, [part] in each])
     if logits.ndim != 2 or logits.shape[1] < 2:
         raise ValueError(f"A contrast needs two classes or more. The outputs are {logits.shape}.")
     names = list(getattr(model, "class_names", None) or map(str, range(logits.shape[1])))

@@ -8,21 +8,24 @@ import keras
 import numpy as np
 from keras import ops
 
-from hxzoo import data, layers
+from hxzoo import layers
 from hxzoo.backend import hooks
 from hxzoo.data.images import is_paths
-from hxzoo.explanations.checks import check_layers, check_sums
+from hxzoo.data.inputs import image_batches
+from hxzoo.explanations.checks import check_model, check_totals
 from hxzoo.explanations.explanation import Explanation
 from hxzoo.explanations.targets import STRONGEST, resolve_targets
 from hxzoo.graph.inference import compiled, in_passes, pass_size
-from hxzoo.graph.walk import operations
+from hxzoo.graph.walk import operations, up_to
 from hxzoo.layers import mode
-from hxzoo.typing import Tensor
+from hxzoo.typing import Images, Ints, Targets, Tensor
 
 _TARGETS_A_PASS = 16
 
 
-def explain(model: keras.Model, inputs: Any, targets: Any = None, **options: Any) -> Explanation:
+def explain(
+    model: keras.Model, inputs: Images, targets: Targets | None = None, **options: Any
+) -> Explanation:
     """Explain outputs of any Keras model that is made of dynamic linear layers, all at once.
 
     The arguments are those of `explain_batches`.
@@ -36,19 +39,19 @@ def explain(model: keras.Model, inputs: Any, targets: Any = None, **options: Any
 
 def explain_batches(
     model: keras.Model,
-    inputs: Any,
-    targets: Any = None,
+    inputs: Images,
+    targets: Targets | None = None,
     *,
     layer: str | None = None,
-    unit: Any = None,
-    position: Any = None,
+    unit: Targets | None = None,
+    position: Ints | None = None,
     weights: bool = True,
     verbose: bool = True,
 ) -> Iterator[Explanation]:
     """Yield explanations, of files a batch at a time, so that memory does not grow with them.
 
     Args:
-        inputs: a batch; for a model of pictures also files, a folder or a `hxzoo.data.Dataset`.
+        inputs: a batch or a stream; for a model of images, anything that `hxzoo.data.load` takes.
         targets: None for each input's prediction; "all"; a class's number or name; a list of them,
             all explained for every input; or an array (B, T) with each input's own.
         layer: the name of a layer, to explain its units in place of the classes.
@@ -62,24 +65,27 @@ def explain_batches(
     if unit is not None and targets is not None:
         raise ValueError("Pass `targets` for classes, or `layer` and `unit` for neurons, not both.")
     explainer = _Explainer(model, layer, weights)
-    batches: Any
-    if is_paths(inputs) or isinstance(inputs, data.Dataset):
-        if explainer.encoding is None:
-            raise ValueError("Only a model that starts with a PixelEncoding can explain files.")
-        dataset = inputs if isinstance(inputs, data.Dataset) else data.load(inputs)
-        dataset = dataset.for_inference(explainer.encoding.image_size)
-        count, batches = dataset.num_examples, dataset.images("Explaining" if verbose else None)
-    else:
-        inputs = hooks.to_numpy(inputs)
-        inputs = inputs if explainer.encoding is None else data.as_images(inputs)
-        count, batches = len(inputs), [inputs]
-    start, wanted = 0, None
-    for batch in batches:
-        if wanted is None:
+    encoding = explainer.encoding
+    if encoding is None and is_paths(inputs):
+        raise ValueError("Only a model that starts with a PixelEncoding can explain files.")
+    size, progress = encoding and encoding.image_size, "Explaining" if verbose else None
+    start, wanted = 0, np.empty((1, 0))
+    for batch in image_batches(
+        inputs, size, progress, encoding is not None, levels=getattr(model, "levels", None)
+    ):
+        if not start:
             explainer.prepare_for(batch)
-            wanted = resolve_targets(targets if unit is None else unit, count, explainer.names)
-        yield explainer(batch, wanted[start : start + len(batch)], position)
+            wanted = resolve_targets(targets if unit is None else unit, None, explainer.names)
+        own = wanted.repeat(len(batch), 0) if len(wanted) == 1 else wanted[start:][: len(batch)]
         start += len(batch)
+        if len(own) < len(batch):
+            break
+        yield explainer(batch, own, position)
+    if len(wanted) not in (1, start):
+        raise ValueError(
+            "`targets` must be a list for all inputs, or have a row for each. "
+            f"Received shape {wanted.shape}, with {start} inputs read."
+        )
 
 
 class _Explainer:
@@ -90,8 +96,7 @@ class _Explainer:
             model.check_recovered("explained")
         self.model, self.layer, self.weights = model, layer, weights
         self.part = model if layer is None else up_to(model, layer)
-        self.leaves = operations(self.part)
-        self.encoding = check_layers(self.leaves)
+        self.encoding = check_model(self.part)
 
     def prepare_for(self, batch: np.ndarray) -> None:
         """Learn the shape of the outputs, and what they are called."""
@@ -131,9 +136,9 @@ class _Explainer:
                 for result, part in zip(results[1:], parts[1:], strict=True):
                     result[rows, columns] = part
         images, units, places, values, weights, contributions = results
-        last = self.leaves[-1]
+        last = operations(self.part)[-1]
         bias = np.full_like(values, last.bias if isinstance(last, layers.LogitLayer) else 0)
-        check_sums(self.leaves, contributions, values - bias)
+        check_totals(self.part, contributions, values - bias)
         positions = np.stack(np.unravel_index(places, (*self.grid, 1)), -1)[..., :-1]
         names = np.array(self.names)[units]
         return Explanation(images, units, names, positions, values, bias, weights, contributions)
@@ -177,8 +182,3 @@ def _seeds_of(units: Tensor, places: Tensor) -> Callable[[Tensor], Tensor]:
         return unit * pick(ops.transpose(places), ops.sum(unit * y, axis=-1))[..., None]
 
     return seeds
-
-
-def up_to(model: keras.Model, name: str) -> keras.Model:
-    """The part of a functional or sequential model that ends at a layer."""
-    return keras.Model(model.inputs[0], model.get_layer(name).output)

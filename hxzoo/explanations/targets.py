@@ -6,17 +6,23 @@ from typing import Any
 
 import numpy as np
 
+from hxzoo.typing import Targets
+
 STRONGEST = -1
 """Stands for the largest output, which only the forward pass knows."""
 
 
-def resolve_targets(targets: Any, count: int, names: Sequence[str]) -> np.ndarray:
-    """Turn None, "all", a number, a name, a list of them or a (B, T) array into int32 (B, T)."""
+def resolve_targets(targets: Targets | None, count: int | None, names: Sequence[str]) -> np.ndarray:
+    """Turn None, "all", a number, a name, a list of them or a (B, T) array into int32 (B, T).
+
+    Without `count`, which is B, targets that all inputs share come as one row.
+    """
     if targets is None:
-        return np.full((count, 1), STRONGEST, "int32")
+        return np.full((count or 1, 1), STRONGEST, "int32")
     if isinstance(targets, str) and targets == "all":
         targets = range(len(names))
     given = np.atleast_2d(np.array(targets, object))
+    count = count or len(given)
     if given.ndim != 2 or len(given) not in (1, count) or not given.size:
         raise ValueError(
             f"`targets` must be a list for all inputs, or have shape ({count}, T). "

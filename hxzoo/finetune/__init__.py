@@ -1,1 +1,5 @@
 """What `fit` does by itself."""
+
+from hxzoo.finetune.recipe import Recipe
+
+__all__ = ["Recipe"]

@@ -1,28 +1,22 @@
 """Changing the dtype or the image size of a serialised model."""
 
+from copy import deepcopy
 from typing import Any
 
 import keras
 
 from hxzoo.backend import hooks
+from hxzoo.typing import Ints
 
 
-def resolve_dtype(dtype: Any) -> str:
+def resolve_dtype(dtype: str | keras.DTypePolicy | None) -> str:
     """The name of a dtype policy. None is Keras's global one, and "auto" the fastest here."""
     return hooks.fastest_dtype() if dtype == "auto" else keras.dtype_policies.get(dtype).name
 
 
-def with_dtype(config: Any, dtype: str) -> Any:
-    """Give every layer the policy `dtype`."""
-    return _edit(config, "DTypePolicy", name=dtype)
-
-
-def with_image_size(config: Any, image_size: Any) -> Any:
-    """Have the encoding resize pictures to `image_size`."""
-    return _edit(config, "PixelEncoding", image_size=image_size)
-
-
-def rebuilt(model: keras.Model, dtype: str | None = None, image_size: Any = None) -> Any:
+def rebuilt(
+    model: keras.Model, dtype: str | None = None, image_size: Ints | None = None
+) -> keras.Model:
     """An uncompiled copy of `model` with the same weights, and what is given changed."""
     config = keras.saving.serialize_keras_object(model)
     copy = from_config(config, dtype, image_size)
@@ -30,11 +24,14 @@ def rebuilt(model: keras.Model, dtype: str | None = None, image_size: Any = None
     return copy
 
 
-def from_config(config: dict[str, Any], dtype: str | None = None, image_size: Any = None) -> Any:
+def from_config(
+    config: dict[str, Any], dtype: str | None = None, image_size: Ints | None = None
+) -> keras.Model:
     """An uncompiled model with random weights. No code in `config` is run."""
-    config = {key: value for key, value in config.items() if key != "compile_config"}
-    config = config if dtype is None else with_dtype(config, dtype)
-    config = config if image_size is None else with_image_size(config, image_size)
+    config = deepcopy(config | {"compile_config": None})  # Keras takes a config apart
+    config = config if dtype is None else _edit(config, "DTypePolicy", name=dtype)
+    if image_size is not None:
+        config = _edit(config, "PixelEncoding", image_size=image_size)
     return keras.saving.deserialize_keras_object(config, safe_mode=True)
 
 

@@ -1,15 +1,14 @@
 """PHB-cos layers: each is a linear map of its input, whose rows grow as they align with it."""
 
-import math
 from typing import Any
 
 import keras
 
-from hxzoo.arguments import whole
+from hxzoo.arguments import positive, real, whole
 from hxzoo.layers import mode
 from hxzoo.layers.hypercomplex import Conv, Dense, Hypercomplex
 from hxzoo.ops.bcos import bcos, unit_kernel
-from hxzoo.typing import Tensor
+from hxzoo.typing import Ints, Tensor
 
 register = keras.saving.register_keras_serializable(package="hxzoo")
 
@@ -27,22 +26,16 @@ class PHBcos(Hypercomplex):
 
     dynamic_linear = True
 
-    def __init__(
-        self, *args: Any, b: float = 2, max_out: int = 1, scale: float = 1, **kwargs: Any
-    ) -> None:
-        super().__init__(*args, **kwargs)
-        if not 1 <= b < math.inf:
-            raise ValueError(f"`b` must be a number of at least 1. Received: {b!r}")
-        if not 0 < scale < math.inf:
-            raise ValueError(f"`scale` must be a positive number. Received: {scale!r}")
-        self.b, self.max_out, self.scale = float(b), whole("max_out", max_out), float(scale)
+    def _set_transform(self, b: float, max_out: int, scale: float) -> None:
+        self.b, self.max_out = real("b", b, 1), whole("max_out", max_out)
+        self.scale = positive("scale", scale)
 
     def prepare(self) -> Tensor:
         return unit_kernel(self.kernel, self.max_out, self.window.groups, self.compute_dtype)
 
     def transform(self, x: Tensor) -> Tensor:
-        gradient = mode.current().gradient
-        return bcos(x, self.prepared(), self.window, self.b, self.max_out, self.scale, gradient)
+        now, options = mode.current(), (self.window, self.b, self.max_out, self.scale)
+        return bcos(x, self.prepared(), *options, now.gradient, now.hold)
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"b": self.b, "max_out": self.max_out, "scale": self.scale}
@@ -52,23 +45,62 @@ class PHBcos(Hypercomplex):
 class PHBcosDense(Dense, PHBcos):
     """A `PHBcos` layer in the shape of `Dense`: (..., inputs) -> (..., units)."""
 
+    def __init__(
+        self,
+        units: int,
+        *,
+        n: int = 1,
+        algebra: str | Tensor = "learned",
+        b: float = 2,
+        max_out: int = 1,
+        scale: float = 1,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(units, n=n, algebra=algebra, **kwargs)
+        self._set_transform(b, max_out, scale)
+
+
+class PHBcosConv(Conv, PHBcos):
+    """A `PHBcos` layer in the shape of Keras's convolutions."""
+
+    def __init__(
+        self,
+        filters: int,
+        kernel_size: Ints,
+        strides: Ints = 1,
+        padding: str | Ints = "valid",
+        data_format: str | None = None,
+        dilation_rate: Ints = 1,
+        groups: int = 1,
+        *,
+        n: int = 1,
+        algebra: str | Tensor = "learned",
+        b: float = 2,
+        max_out: int = 1,
+        scale: float = 1,
+        **kwargs: Any,
+    ) -> None:
+        window = (kernel_size, strides, padding, data_format, dilation_rate, groups)
+        super().__init__(filters, *window, n=n, algebra=algebra, **kwargs)
+        self._set_transform(b, max_out, scale)
+
 
 @register
-class PHBcosConv1D(Conv, PHBcos):
+class PHBcosConv1D(PHBcosConv):
     """A `PHBcos` layer in the shape of `Conv1D`: (B, L, C) -> (B, L', filters)."""
 
     rank = 1
 
 
 @register
-class PHBcosConv2D(Conv, PHBcos):
+class PHBcosConv2D(PHBcosConv):
     """A `PHBcos` layer in the shape of `Conv2D`: (B, H, W, C) -> (B, H', W', filters)."""
 
     rank = 2
 
 
 @register
-class PHBcosConv3D(Conv, PHBcos):
+class PHBcosConv3D(PHBcosConv):
     """A `PHBcos` layer in the shape of `Conv3D`: (B, D, H, W, C) -> (B, D', H', W', filters)."""
 
     rank = 3

@@ -17,7 +17,7 @@ _serializable = keras.saving.register_keras_serializable(package="hxzoo")
 class SignInitializer(keras.initializers.Initializer):
     """The signs, ±1, of what another initializer draws."""
 
-    def __init__(self, initializer: Any = "glorot_uniform") -> None:
+    def __init__(self, initializer: str | keras.Initializer = "glorot_uniform") -> None:
         self.initializer = keras.initializers.get(initializer)
 
     def __call__(self, shape: Shape, dtype: str | None = None) -> Tensor:
@@ -28,13 +28,17 @@ class SignInitializer(keras.initializers.Initializer):
 
 
 class _Quantized(keras.Layer):
-    """What the binary layers add to their Keras twins. See `BinaryDense`."""
+    """What the binary layers add to Keras's own. See `BinaryDense`."""
 
     kernel_constraint: Any
     kernel_initializer: Any
 
     def __init__(
-        self, *args: Any, input_quantizer: Any = None, kernel_quantizer: Any = None, **kwargs: Any
+        self,
+        *args: Any,
+        input_quantizer: quantizers.Quantizer | str | None = None,
+        kernel_quantizer: quantizers.Quantizer | str | None = None,
+        **kwargs: Any,
     ) -> None:
         super().__init__(*args, **kwargs)
         self.input_quantizer = quantizers.get(input_quantizer)

@@ -7,7 +7,7 @@ from keras import ops
 
 from hxzoo.arguments import per_axis
 from hxzoo.layers import mode
-from hxzoo.typing import Shape, Tensor
+from hxzoo.typing import Ints, Shape, Tensor
 
 register = keras.saving.register_keras_serializable(package="hxzoo")
 
@@ -17,7 +17,7 @@ class FullPrecision(keras.layers.Layer):
 
     dynamic_linear = True
 
-    def __init__(self, dtype: Any = None, **kwargs: Any) -> None:
+    def __init__(self, dtype: str | keras.DTypePolicy | None = None, **kwargs: Any) -> None:
         wide = keras.dtype_policies.get(dtype).compute_dtype == "float64"
         super().__init__(dtype="float64" if wide else "float32", **kwargs)
 
@@ -30,16 +30,16 @@ class PixelEncoding(FullPrecision):
     pixels weigh as much as bright ones.
 
     Args:
-        image_size: the whole picture is resized to this, with antialiasing. None keeps its size.
+        image_size: the whole image is resized to this, with antialiasing. None keeps its size.
     """
 
-    def __init__(self, image_size: Any = None, **kwargs: Any) -> None:
+    def __init__(self, image_size: Ints | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.image_size: Any = None if image_size is None else per_axis("image_size", image_size, 2)
         self.input_spec = keras.InputSpec(ndim=4, axes={-1: 3})
 
     def resize(self, images: Tensor) -> Tensor:
-        """The pictures that the network sees, still in 0–255."""
+        """The images that the network sees, still in 0–255."""
         images = ops.cast(images, self.compute_dtype)
         if self.image_size in (None, tuple(images.shape[1:3])):
             return images

@@ -11,10 +11,10 @@ from hxzoo.arguments import one_of, per_axis, whole
 from hxzoo.layers import mode
 from hxzoo.ops.algebra import ALGEBRAS, kronecker_sum
 from hxzoo.ops.linear import Window
-from hxzoo.typing import Shape, Tensor
+from hxzoo.typing import Ints, Shape, Tensor
 
 
-def resolve_algebra(n: int, algebra: Any) -> tuple[int, np.ndarray | None]:
+def resolve_algebra(n: int, algebra: str | Tensor) -> tuple[int, np.ndarray | None]:
     """Return n, and the fixed matrices Aᵢ (n, n, n), or None where they are learned."""
     n = whole("n", n)
     if isinstance(algebra, str):
@@ -47,10 +47,10 @@ class Hypercomplex(mode.Preparable):
         window: Window,
         *,
         n: int = 1,
-        algebra: Any = "learned",
-        kernel_initializer: Any = "glorot_uniform",
-        kernel_regularizer: Any = None,
-        kernel_constraint: Any = None,
+        algebra: str | Tensor = "learned",
+        kernel_initializer: str | keras.Initializer = "glorot_uniform",
+        kernel_regularizer: str | keras.Regularizer | None = None,
+        kernel_constraint: str | keras.constraints.Constraint | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -159,12 +159,15 @@ class Conv(Hypercomplex):
     def __init__(
         self,
         filters: int,
-        kernel_size: Any,
-        strides: Any = 1,
-        padding: Any = "valid",
+        kernel_size: Ints,
+        strides: Ints = 1,
+        padding: str | Ints = "valid",
         data_format: str | None = None,
-        dilation_rate: Any = 1,
+        dilation_rate: Ints = 1,
         groups: int = 1,
+        *,
+        n: int = 1,
+        algebra: str | Tensor = "learned",
         **kwargs: Any,
     ) -> None:
         rank = self.rank
@@ -189,7 +192,7 @@ class Conv(Hypercomplex):
                 f"`strides` or `dilation_rate` must be 1. Received: {strides=}, {dilation_rate=}"
             )
         window = Window(self.kernel_size, self.strides, self.dilation_rate, self.padding, groups)
-        super().__init__(self.filters, window, **kwargs)
+        super().__init__(self.filters, window, n=n, algebra=algebra, **kwargs)
         self._axis = -1 if self.data_format == "channels_last" else 1
         self.input_spec = keras.InputSpec(ndim=rank + 2)
 

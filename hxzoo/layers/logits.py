@@ -5,6 +5,7 @@ from typing import Any
 
 from keras import ops
 
+from hxzoo.arguments import positive
 from hxzoo.layers.encoding import FullPrecision, register
 from hxzoo.typing import Shape, Tensor
 
@@ -26,9 +27,7 @@ class LogitLayer(FullPrecision):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        if not temperature > 0:
-            raise ValueError(f"`temperature` must be positive. Received: {temperature!r}")
-        self.temperature, self._given_bias = float(temperature), bias
+        self.temperature, self._given_bias = positive("temperature", temperature), bias
         self.gain = self.add_weight((), "ones", trainable=False, name="gain") if use_gain else None
 
     def build(self, input_shape: Shape) -> None:

@@ -1,7 +1,7 @@
 """What the pass under way asks of our layers. In a direct call, the default holds."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -19,6 +19,10 @@ class Mode:
     """What `prepare` returned earlier, by the layer's `id`."""
     encoded: Tensor = None
     """A stand-in for the output of `PixelEncoding`, for a derivative with respect to it."""
+    offsets: Tensor = None
+    """(B,) ones that multiply each constant which a layer adds, for a derivative by them."""
+    hold: Callable[[Tensor], Tensor] = keras.ops.stop_gradient
+    """What makes a factor a constant of the linear map."""
     blank: bool = False
     """Weights are about to be loaded, so draw none: JAX would compile a program for each shape."""
 
@@ -42,7 +46,8 @@ def using(**changes: Any) -> Iterator[None]:
 
 def held(factor: Tensor) -> Tensor:
     """Mark a factor that depends on the input: explanations treat it as a constant."""
-    return keras.ops.stop_gradient(factor) if current().gradient == "linear" else factor
+    now = current()
+    return now.hold(factor) if now.gradient in ("linear", "nested") else factor
 
 
 class Preparable(keras.layers.Layer):

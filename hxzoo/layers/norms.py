@@ -1,4 +1,4 @@
-"""Norms that keep a network one linear map: they divide by a deviation and subtract nothing."""
+"""Norms that keep a network one linear map: they divide, and subtract nothing."""
 
 import math
 from collections.abc import Sequence
@@ -32,7 +32,12 @@ class UncenteredNorm(keras.layers.Layer):
 
     dynamic_linear = True
 
-    def __init__(self, epsilon: float = 1e-5, gamma_initializer: Any = "ones", **kwargs: Any):
+    def __init__(
+        self,
+        epsilon: float = 1e-5,
+        gamma_initializer: str | keras.Initializer = "ones",
+        **kwargs: Any,
+    ):
         super().__init__(**kwargs)
         self.epsilon = epsilon
         self.gamma_initializer = keras.initializers.get(gamma_initializer)

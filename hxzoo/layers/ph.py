@@ -1,5 +1,6 @@
 """Parameterised hypercomplex (PH) layers: Keras's own, with 1/n of the weights."""
 
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -18,11 +19,11 @@ class PH(Hypercomplex):
     def __init__(
         self,
         *args: Any,
-        activation: Any = None,
+        activation: str | Callable[[Tensor], Tensor] | None = None,
         use_bias: bool = True,
-        bias_initializer: Any = "zeros",
-        bias_regularizer: Any = None,
-        bias_constraint: Any = None,
+        bias_initializer: str | keras.Initializer = "zeros",
+        bias_regularizer: str | keras.Regularizer | None = None,
+        bias_constraint: str | keras.constraints.Constraint | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(*args, **kwargs)
@@ -66,9 +67,18 @@ class PHDense(Dense, PH):
     """`keras.layers.Dense`, plus `n` and `algebra`: (..., inputs) -> (..., units)."""
 
     def __init__(
-        self, units: int, activation: Any = None, use_bias: bool = True, **kwargs: Any
+        self,
+        units: int,
+        activation: str | Callable[[Tensor], Tensor] | None = None,
+        use_bias: bool = True,
+        *,
+        n: int = 1,
+        algebra: str | Tensor = "learned",
+        **kwargs: Any,
     ) -> None:
-        super().__init__(units, activation=activation, use_bias=use_bias, **kwargs)
+        super().__init__(
+            units, activation=activation, use_bias=use_bias, n=n, algebra=algebra, **kwargs
+        )
 
 
 @register

@@ -6,7 +6,6 @@ and the optimizer, plus the state of the layers' random generators.
 
 import contextlib
 import json
-import math
 import os
 import time
 from collections.abc import Iterator, Mapping
@@ -16,10 +15,12 @@ from typing import Any
 import filelock
 import h5py
 import keras
-import numpy as np
 
 from hxzoo import storage
+from hxzoo.backend.private import random_states
 from hxzoo.data import distribution
+from hxzoo.finetune.divergence import StopIfDiverged
+from hxzoo.typing import Images, Labels
 
 FORMAT = 1
 _SETTINGS, _CHECKPOINTS, _LOCK, _GENERATORS = "run.json", "epoch-*.weights.h5", "lock", "generators"
@@ -27,7 +28,7 @@ _SETTINGS, _CHECKPOINTS, _LOCK, _GENERATORS = "run.json", "epoch-*.weights.h5", 
 
 def fit_resumably(
     model: keras.Model,
-    *data: Any,
+    *data: Images | Labels,
     epochs: int,
     folder: str | os.PathLike[str],
     settings: Mapping[str, Any],
@@ -49,10 +50,12 @@ def fit_resumably(
     folder = Path(folder).expanduser()
     wanted = json.loads(json.dumps({**settings, "format": FORMAT, "epochs": epochs}))
     with _locked(folder) if distribution.is_chief() else contextlib.nullcontext():
+        if hasattr(model, "apply_recipe"):  # now, as it may replace the optimizer
+            model.apply_recipe()
         done = _resume(model, folder, wanted)
         if learning_rate is not None:
             model.optimizer.learning_rate = learning_rate
-        callbacks = [_Checkpoints(folder, every), *(options.pop("callbacks", None) or ())]
+        callbacks = [Checkpoints(folder, every), *(options.pop("callbacks", None) or ())]
         model.fit(*data, epochs=epochs, initial_epoch=done, callbacks=callbacks, **options)
 
 
@@ -118,44 +121,7 @@ def _reading(path: Path) -> Iterator[None]:
         ) from error
 
 
-def random_states(model: keras.Model) -> list[keras.Variable]:
-    """The states of dropout and its like, which Keras does not save."""
-    return [variable for variable in model.variables if variable.name == "seed_generator_state"]
-
-
-class StopIfDiverged(keras.callbacks.Callback):
-    """Raises `FloatingPointError` within a few steps of a loss that is not finite."""
-
-    async_safe = True  # so that a GPU need not wait for it
-    _failed_step: int | None = None
-    _kept = ""
-
-    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        # On JAX, `self.model` touches the weights, which another thread may be updating.
-        self._failed_step, self._running = None, self.model
-
-    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-        if self._failed_step is None and not math.isfinite(logs.get("loss", 0)):
-            self._failed_step, self._running.stop_training = batch + 1, True
-
-    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        weights = self.model.weights
-        broken = next((w.path for w in weights if not np.isfinite(w.numpy()).all()), None)
-        if not broken and self._failed_step is None:
-            return
-        signs = [f"the loss was not finite at step {self._failed_step}"] * bool(self._failed_step)
-        signs += [f"{broken} holds NaN or infinity"] * bool(broken)
-        if (epoch, self._failed_step) == (0, 1):
-            cause = "It began so: look for NaN in the data, the starting weights or the loss."
-        else:
-            rate = float(keras.ops.convert_to_numpy(self.model.optimizer.learning_rate))
-            cause = f"The likeliest cause is a learning rate that is too high: it is {rate:.3g}."
-        raise FloatingPointError(
-            f"Training diverged in epoch {epoch + 1}: {' and '.join(signs)}. {cause}{self._kept}"
-        )
-
-
-class _Checkpoints(StopIfDiverged):
+class Checkpoints(StopIfDiverged):
     """Keeps the latest finite weights, with the optimizer's state."""
 
     def __init__(self, folder: Path, every: float) -> None:
@@ -164,7 +130,7 @@ class _Checkpoints(StopIfDiverged):
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         older = list(self.folder.glob(_CHECKPOINTS))
-        self._kept = f" The last good checkpoint is {max(older)}." if older else ""
+        self.advice = f" The last good checkpoint is {max(older)}." if older else ""
         super().on_epoch_end(epoch, logs)
         due = epoch + 1 == self.params["epochs"] or time.monotonic() - self.last >= self.every
         if due and distribution.is_chief():

@@ -1,48 +1,65 @@
-"""An image classifier: a backbone, a head, and the names of its classes."""
+"""An image classifier: a backbone, a head, the names of its classes, and a recipe."""
 
-import itertools
-import os
-import zlib
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+import copy
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Protocol
 
 import keras
 import numpy as np
 
 from hxzoo import data, layers
 from hxzoo.arguments import whole
-from hxzoo.backend import hooks
-from hxzoo.data import distribution
-from hxzoo.data.images import Size, check_range, is_paths
-from hxzoo.data.labels import as_labels, balancing_weights
-from hxzoo.explanations import explain
+from hxzoo.backend import hooks, private
+from hxzoo.data import distribution, inputs
+from hxzoo.data.images import Size, check_range
+from hxzoo.data.labels import is_multi_label
+from hxzoo.data.levels import Levels
+from hxzoo.explanations import Explanation, explain
+from hxzoo.finetune import compiling, fitting
+from hxzoo.finetune.examples import Examples
+from hxzoo.finetune.recipe import Recipe
 from hxzoo.graph.inference import compiled, in_passes, pass_size
+from hxzoo.graph.walk import operations
 from hxzoo.layers import mode
-from hxzoo.models import head_start, streams
-from hxzoo.models.blocks import Blocks
-from hxzoo.models.checkpoints import StopIfDiverged, random_states
-from hxzoo.models.objective import Accuracy, SigmoidCrossentropy
-from hxzoo.optimizers.muon import Annealing, Muon
+from hxzoo.models.head import Head
+from hxzoo.saving.record import Record
 from hxzoo.saving.writing import save_to_preset
+from hxzoo.typing import Images, Labels, Path, Targets, Tensor
 
-_HEAD_GAIN = 100  # the logit of features of unit size that align fully with a class
+
+class Pending(Protocol):
+    """The recovery that a converted classifier has before it."""
+
+    def logits(self, model: "Classifier", images: Tensor) -> Tensor: ...
+
+    def run(
+        self, model: "Classifier", images: data.Dataset, steps: int, **options: Any
+    ) -> None: ...
 
 
 @keras.saving.register_keras_serializable(package="hxzoo")
 class Classifier(keras.Model):
-    """RGB pictures (B, H, W, 3) in 0–255, of any size -> logits (B, num_classes).
+    """RGB images (B, H, W, 3) in 0–255, of any size -> logits (B, num_classes).
 
     Args:
-        backbone: a functional model from such pictures, by a `PixelEncoding`, to a feature map.
+        backbone: a functional model from such images, by a `PixelEncoding`, to a feature map.
             Its layers are the classifier's own, so `backbone.trainable = False` freezes them.
-        class_names: one for each class. `fit` takes them from data that has them.
+        class_names: one for each class. Without them, the first `fit` takes the data's.
         class_aliases: other names under which data may hold these classes, as {other: ours}.
         b, max_out: those of the head, a 1×1 B-cos convolution under a spatial mean.
             With `b=None` it is a plain convolution.
         temperature: divides the logits.
         use_gain: as in `LogitLayer`. A new head has a gain, which its first `fit` sets.
-        adapt_norms: whether batch norms go by the batch in training. False runs the backbone as in
-            inference, so they keep their statistics. Set the attribute before `compile`.
+        adapt_norms: in place of the recipe's.
+        linear_head: a plain convolution without a bias, which keeps explanations exact.
+        multi_label: whether an image may have any number of labels. `fit` tells from its labels.
+        recipe: all that `fit` does by itself; by default that for random weights.
+        levels: the `Dataset.levels` by which 16-bit files are read. `fit` takes its data's.
+
+    Attributes:
+        head: the `Head`.
+        origin: the record of the trained weights that this came from, for its card alone.
+        pending: the recovery, if it is fresh from `convert`.
     """
 
     def __init__(
@@ -54,26 +71,30 @@ class Classifier(keras.Model):
         b: float | None = 2,
         max_out: int = 1,
         temperature: float = 1,
-        dtype: Any = None,
+        dtype: str | keras.DTypePolicy | None = None,
         name: str = "classifier",
         use_gain: bool = False,
-        adapt_norms: bool = True,
+        adapt_norms: bool | None = None,
+        linear_head: bool = False,
+        multi_label: bool = False,
+        recipe: Recipe | None = None,
+        levels: Levels | None = None,
     ) -> None:
-        num_classes = whole("num_classes", num_classes)
-        parts = Blocks(b=b, max_out=max_out, dtype=dtype)
-        plain = {"use_bias": True} if b is None else {}
-        x = parts.conv(backbone.outputs[0], num_classes, 1, "head_conv", _HEAD_GAIN, **plain)
-        wide = layers.LogitLayer(temperature, None, use_gain, dtype=dtype, name="head_logits")
-        x = keras.layers.GlobalAveragePooling2D(
-            "channels_last", dtype=wide.dtype, name="head_pool"
-        )(x)
-        super().__init__(inputs=backbone.inputs[0], outputs=wide(x), name=name)
-        self.backbone, self.num_classes = backbone, num_classes
-        self.class_names, self.adapt_norms = class_names, adapt_norms
-        self.__dict__["class_aliases"] = dict(class_aliases or {})
-        self._head = (b, max_out, temperature)
-        self._untrained_head = self._head_digest() if use_gain else None
-        self.origin: Any = None  # the record of the trained weights that this started from
+        num_classes, features = whole("num_classes", num_classes), backbone.outputs[0]
+        last = layers.LogitLayer(temperature, None, use_gain, dtype=dtype, name="head_logits")
+        head = Head.build(features.shape[-1], num_classes, b, max_out, linear_head, last, dtype)
+        super().__init__(inputs=backbone.inputs[0], outputs=head(features), name=name)
+        self.backbone, self.head, self.num_classes = backbone, head, num_classes
+        self.class_names, self.class_aliases = class_names, dict(class_aliases or {})
+        self.multi_label, self.recipe = multi_label, copy.deepcopy(recipe or Recipe())
+        self.levels = dict(levels or {})
+        if adapt_norms is not None:
+            self.adapt_norms = adapt_norms
+        self._head_options: dict[str, Any] = {"b": b, "max_out": max_out}
+        self._head_options |= {"temperature": temperature, "linear_head": linear_head}
+        self._compiled_for = compiling.Compiled()
+        self.origin: Record | None = None
+        self.pending: Pending | None = None
 
     @property
     def class_names(self) -> list[str]:
@@ -82,249 +103,294 @@ class Classifier(keras.Model):
 
     @class_names.setter
     def class_names(self, names: Sequence[str] | None) -> None:
+        names = None if names is None else tuple(map(str, names))
         if names is not None and not len(names) == len(set(names)) == self.num_classes:
             raise ValueError(
-                f"The model needs {self.num_classes} distinct names. Received: {names}"
+                f"The model needs {self.num_classes} distinct names. Received: {list(names)}"
             )
-        self.__dict__["_class_names"] = None if names is None else tuple(map(str, names))
+        self._class_names = names
+
+    @property
+    def encoding(self) -> layers.PixelEncoding | None:
+        """The layer that resizes and encodes the images, if the backbone has one."""
+        return next((x for x in operations(self) if isinstance(x, layers.PixelEncoding)), None)
 
     @property
     def image_size(self) -> Size | None:
-        """The size to which pictures are resized, or None if they are left as they are."""
-        return next(x.image_size for x in self.layers if isinstance(x, layers.PixelEncoding))
+        """The size to which images are resized, or None if they are left as they are."""
+        if (encoding := self.encoding) is not None:
+            return encoding.image_size
+        return size if all(size := self.input_shape[1:3]) else None
+
+    @property
+    def adapt_norms(self) -> bool:
+        """`recipe.adapt_norms`."""
+        return self.recipe.adapt_norms
+
+    @adapt_norms.setter
+    def adapt_norms(self, adapt: bool) -> None:
+        self.recipe.adapt_norms = adapt
 
     def with_new_head(
         self, num_classes: int | None = None, class_names: Sequence[str] | None = None
     ) -> "Classifier":
-        """An uncompiled classifier that shares this backbone, under an untrained head."""
+        """An uncompiled classifier with this backbone and recipe, under an untrained head."""
+        self.check_recovered("given a new head (but see `convert`'s `num_classes`)")
         count = len(class_names or ()) if num_classes is None else num_classes
-        dtype = self.get_layer("head_conv").dtype_policy
-        options = {"dtype": dtype, "use_gain": True, "adapt_norms": self.adapt_norms}
-        return Classifier(self.backbone, count, class_names, None, *self._head, **options)
+        options = {"dtype": self.head.conv.dtype_policy, "use_gain": True, "recipe": self.recipe}
+        model = Classifier(self.backbone, count, class_names, **self._head_options, **options)
+        model.head.clear()
+        return model
 
-    def _head_digest(self) -> int:
-        return zlib.crc32(self.get_layer("head_conv").components.numpy().tobytes())
+    def names_for(self, dataset: data.Dataset) -> list[str]:
+        """The model's class names, or the data's if the head has no names of its own to lose."""
+        names = dataset.class_names
+        if not names or len(names) != self.num_classes:
+            return self.class_names
+        if self._class_names is None:
+            return names
+        known = dataset.relabelled(self.class_names, self.class_aliases)
+        return names if known is None and self.head.is_blank else self.class_names
 
-    def __call__(self, inputs: Any, training: Any = None, **kwargs: Any) -> Any:
+    def align(self, images: Images) -> data.Dataset:
+        """A dataset of `images`, unshuffled, at this model's size, with labels in its order."""
+        dataset = inputs.as_dataset(images)
+        if self._class_names is None and dataset.relabelled(self.class_names, {}) is None:
+            names = self.names_for(dataset)
+        else:
+            names = self.class_names
+        aligned = inputs.align(dataset, names, self.class_aliases)
+        return aligned.with_levels(self.levels).for_inference(self.image_size)
+
+    def __call__(self, inputs: Tensor, training: bool | None = None, **kwargs: Any) -> Tensor:
         unchecked = mode.current().gradient == "true"  # `predict` and `explain` have looked
-        if unchecked and (isinstance(inputs, np.ndarray) or hooks.is_concrete(inputs)):
+        readable = isinstance(inputs, np.ndarray) or hooks.is_concrete(inputs)
+        if unchecked and readable and self.encoding is not None:
             check_range(hooks.to_numpy(inputs))
-        return super().__call__(inputs, **kwargs | self._mode(training))
+        kwargs |= self._mode(training)
+        return (
+            self.pending.logits(self, inputs)
+            if self.pending
+            else super().__call__(inputs, **kwargs)
+        )
 
-    def stateless_call(self, *args: Any, training: Any = None, **kwargs: Any) -> Any:
-        return super().stateless_call(*args, **kwargs | self._mode(training))
+    def stateless_call(self, *args: Any, training: bool | None = None, **kwargs: Any) -> Any:
+        results = super().stateless_call(*args, **kwargs | self._mode(training))
+        return (self.pending.logits(self, args[2]), *results[1:]) if self.pending else results
 
-    def _mode(self, training: Any) -> dict[str, Any]:
+    def _mode(self, training: bool | None) -> dict[str, bool]:
         """The `training` argument of a call. Without one, it is that of any enclosing model."""
-        training = training if self.adapt_norms else False
+        if training:
+            self.check_recovered("trained in a loop of your own")
+        training = training if self.recipe.adapt_norms else False
         return {} if training is None else {"training": training}
 
-    def start_from(self, origin: Any) -> None:
-        """Note that the weights are the trained ones of this record, and compile to fine-tune.
+    def compile(
+        self,
+        optimizer: keras.Optimizer | str | None = None,
+        loss: Callable[..., Tensor] | str | None = None,
+        loss_weights: Sequence[float] | float | None = None,
+        metrics: Sequence[Callable[..., Tensor] | str] | None = ("accuracy",),
+        weighted_metrics: Sequence[Callable[..., Tensor] | str] | None = None,
+        run_eagerly: bool = False,
+        steps_per_execution: int = 1,
+        jit_compile: bool | str = "auto",
+        auto_scale_loss: bool = True,
+    ) -> None:
+        """As in Keras. By default: the recipe's optimizer, `SigmoidCrossentropy` and `Accuracy`.
 
-        Trained features rest on the statistics that they were learned with, so the norms keep
-        those, unless dropout or its like needs the backbone in training mode.
+        Keras's own losses and metrics are given logits or probabilities, as each needs.
         """
-        self.origin = origin
-        self.adapt_norms = origin is None or bool(random_states(self))
-        self.compile()
-
-    def compile(self, optimizer: Any = None, loss: Any = None, *args: Any, **kwargs: Any) -> None:
-        """As in Keras. By default: `default_optimizer()`, `SigmoidCrossentropy`, `Accuracy`."""
-        if len(args) < 2:
-            kwargs.setdefault("metrics", [Accuracy()])
-        optimizer = optimizer or self.default_optimizer()
-        super().compile(optimizer, loss or SigmoidCrossentropy(), *args, **kwargs)
-
-    def default_optimizer(self) -> Muon:
-        """Large steps for random weights, and small ones for a preset's.
-
-        Adam moves all of a filter's weights together, and the stem's pixels have a large mean. At
-        one rate, the stem would shake trained features seven times as much as a whole stage does.
-        """
-        if self.origin is None:
-            return Muon(0.04, rates={"algebra|gamma": 0.3})
-        if any(getattr(layer, "n", 1) > 1 for layer in self.layers):  # fewer weights move further
-            return Muon(0.008, rates={"stem": 0.015, "algebra|gamma": 0.1})
-        return Muon(0.004, rates={"stem": 0.03, "gamma": 0.2, "head": 2})
+        given = {
+            name: value for name, value in locals().items() if name not in ("self", "__class__")
+        }
+        super().compile(**self._compiled_for.arguments(self, given))
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
         self.compile(**keras.saving.deserialize_keras_object(config))
         self.optimizer.build(self.trainable_variables)
 
-    def fit(self, x: Any = None, y: Any = None, *args: Any, **kwargs: Any) -> Any:
-        """As in Keras, on checked data, with a learning rate that anneals over the epochs.
+    def apply_recipe(self) -> None:
+        """Carry changes to the recipe into the compiled model, as `fit` does by itself."""
+        self._compiled_for.update(self)
 
-        Unbalanced classes are weighted to count alike, unless `class_weight` (`{}` for none) or
-        `sample_weight` is given.
+    def fit(
+        self,
+        x: Images | None = None,
+        y: Labels | None = None,
+        batch_size: int | None = None,
+        epochs: int = 1,
+        verbose: int | str = "auto",
+        callbacks: Sequence[keras.callbacks.Callback] | None = None,
+        validation_split: float = 0.0,
+        validation_data: Images | None = None,
+        shuffle: bool = True,
+        class_weight: Mapping[int | str, float] | None = None,
+        sample_weight: Tensor = None,
+        initial_epoch: int = 0,
+        steps_per_epoch: int | None = None,
+        validation_steps: int | None = None,
+        validation_batch_size: int | None = None,
+        validation_freq: int = 1,
+    ) -> keras.callbacks.History:
+        """As in Keras, on anything that `hxzoo.data.load` takes, and with what `recipe` lists.
+
+        Raises:
+            ValueError: before the first step, on bad images or labels, on classes that are not
+                those of a trained head, and on validation images that are also trained on.
+
+        Example:
+            >>> train, held_out = hxzoo.data.load("photos/").hold_out(0.2)
+            >>> model.fit(train, validation_data=held_out, epochs=5)
         """
-        kwargs |= zip(("batch_size", "epochs", "verbose", "callbacks"), args, strict=False)
-        callbacks = list(kwargs.get("callbacks") or [])
-        x, y = self._checked(x, y, training=True)
-        labels = y
-        if isinstance(x, data.Dataset):
-            labels = x.labels
-            if share := kwargs.pop("validation_split", 0):
-                x, kwargs["validation_data"] = x.hold_out(share)
-            shuffle = bool(x.shuffle or kwargs.get("shuffle", True))
-            x = x.for_training(self.image_size, kwargs.pop("batch_size", None), shuffle)
-            callbacks.append(keras.callbacks.LambdaCallback(on_epoch_begin=x.set_epoch))
-            kwargs["shuffle"] = False  # it shuffles itself, alike in a resumed run
-        if (held := kwargs.get("validation_data")) is not None:
-            if isinstance(held, tuple | list):
-                kwargs["validation_data"] = (*self._checked(*held[:2]), *held[2:])
-            else:
-                kwargs["validation_data"] = held = self._checked(held, None)[0]
-                if isinstance(held, data.Dataset):
-                    held.check()
-        unweighted = kwargs.get("class_weight") is None and kwargs.get("sample_weight") is None
-        if labels is not None and unweighted:
-            kwargs["class_weight"] = balancing_weights(labels)
-        kwargs["class_weight"] = kwargs.get("class_weight") or None
-        x = self._start_head(x, y, kwargs)
-        if not any(isinstance(c, keras.callbacks.LearningRateScheduler) for c in callbacks):
-            callbacks.append(Annealing())
-        if not any(
-            isinstance(c, StopIfDiverged | keras.callbacks.TerminateOnNaN) for c in callbacks
-        ):
-            callbacks.insert(0, StopIfDiverged())
-        return super().fit(x, y, **kwargs | {"callbacks": callbacks})
+        given = {
+            name: value for name, value in locals().items() if name not in ("self", "__class__")
+        }
+        run = fitting.prepare(self, given)
+        with self._compiled_for.running(self):
+            return super().fit(**run.options)
 
-    def _start_head(self, x: Any, y: Any, options: dict[str, Any]) -> Any:
-        """Give a new head on a trained backbone its first weights. Returns `x`, still whole."""
-        untouched = self._untrained_head == self._head_digest()
-        if not (untouched and self.origin and self.get_layer("head_conv").trainable):
-            return x
-        if isinstance(x, data.Dataset):
-            batches, weights = head_start.sample(x, self.image_size)
-        elif y is not None:
-            known = np.arange(int(len(y) * (1 - options.get("validation_split", 0))))
-            if (given := options.get("sample_weight")) is not None:
-                known = known[hooks.to_numpy(given)[known].reshape(len(known), -1).any(axis=1)]
-            batches, weights = head_start.sample(data.load((x, y)).take(known), self.image_size)
-        else:
-            x, first = streams.peek(x, head_start.IMAGES)
-            batches, weights = iter(first), np.ones(1)
-        head_start.start(self, batches, weights, options["class_weight"])
-        return x
+    def recover(
+        self,
+        images: Images,
+        steps: int | None = None,
+        *,
+        batch_size: int | None = None,
+        learning_rate: float | None = None,
+        checkpoints: Path | None = None,
+        **options: Any,
+    ) -> None:
+        """After `convert`, fade the cosine factor in and the biases out, matching the original.
 
-    def evaluate(self, x: Any = None, y: Any = None, *args: Any, **kwargs: Any) -> Any:
-        """As in Keras, on checked data."""
+        Args:
+            images: anything that `hxzoo.data.load` takes or returns. Labels are not used.
+            steps: the number of batches; by default `recipe.recovery_steps`.
+            checkpoints: a folder from which the same call resumes, if it is interrupted.
+            **options: `verbose` and `callbacks`, as in `fit`.
+        """
+        if not self.pending:
+            raise ValueError("Only a model that is fresh from `convert` has anything to recover.")
+        steps = whole("steps", self.recipe.recovery_steps if steps is None else steps)
+        dataset = inputs.as_dataset(images).for_training(self.image_size, batch_size)
+        self.pending.run(self, dataset, steps, rate=learning_rate, folder=checkpoints, **options)
+        self.pending = self._inference = None
+        self.train_function = self.test_function = self.predict_function = None
+
+    def check_recovered(self, action: str) -> None:
+        """Refuse what a converted model cannot do until it has recovered."""
+        if self.pending:
+            raise ValueError(
+                f"This converted model cannot be {action} yet: it has not recovered from its "
+                "conversion. Call `fit(images, labels)`, or `recover(images)` without labels."
+            )
+
+    def evaluate(
+        self,
+        x: Images | None = None,
+        y: Labels | None = None,
+        batch_size: int | None = None,
+        verbose: int | str = "auto",
+        sample_weight: Tensor = None,
+        steps: int | None = None,
+        callbacks: Sequence[keras.callbacks.Callback] | None = None,
+        return_dict: bool = False,
+        **kwargs: Any,
+    ) -> list[float] | dict[str, float]:
+        """As in Keras, on anything that `hxzoo.data.load` takes."""
         with distribution.whole_batches(kwargs):
-            if not kwargs.get("_use_cached_eval_dataset"):  # set by `fit`, which has checked it
-                x, y = self._checked(x, y)
-            return super().evaluate(x, y, *args, **kwargs)
+            if not kwargs.get(private.FROM_FIT):
+                examples = Examples.of(self, x, y, sample_weight)
+                if examples.is_dataset:
+                    examples = Examples(self.align(examples.x), None, examples.weights)
+                several = examples.labels is not None and is_multi_label(examples.labels)
+                self._compiled_for.set_task(self, self.multi_label or several)
+                x, y, sample_weight = examples.for_keras(self, batch_size)
+            return super().evaluate(
+                x, y, batch_size, verbose, sample_weight, steps, callbacks, return_dict, **kwargs
+            )
 
-    def train_on_batch(self, x: Any, y: Any = None, *args: Any, **kwargs: Any) -> Any:
-        return super().train_on_batch(*self._checked(x, y), *args, **kwargs)
+    def train_on_batch(self, x: Tensor, y: Labels | None = None, *args: Any, **kwargs: Any) -> Any:
+        batch = Examples.of(self, x, y)
+        self.apply_recipe()
+        return super().train_on_batch(batch.x, batch.y, *args, **kwargs)
 
-    def test_on_batch(self, x: Any, y: Any = None, *args: Any, **kwargs: Any) -> Any:
-        return super().test_on_batch(*self._checked(x, y), *args, **kwargs)
+    def test_on_batch(self, x: Tensor, y: Labels | None = None, *args: Any, **kwargs: Any) -> Any:
+        batch = Examples.of(self, x, y)
+        return super().test_on_batch(batch.x, batch.y, *args, **kwargs)
 
-    def predict_on_batch(self, x: Any) -> np.ndarray:
+    def predict_on_batch(self, x: Tensor) -> np.ndarray:
         return self.predict(x, verbose=0)
 
     def predict(
-        self, x: Any, batch_size: int | None = None, verbose: Any = "auto", **kwargs: Any
+        self,
+        x: Images,
+        batch_size: int | None = None,
+        verbose: int | str = "auto",
+        steps: int | None = None,
+        callbacks: Sequence[keras.callbacks.Callback] | None = None,
     ) -> np.ndarray:
-        """The logits (B, num_classes) of an array, files, a folder or any data that Keras takes."""
-        if is_paths(x):
-            x = data.load(x)
-        if isinstance(x, data.Dataset):
-            x = x.for_inference(self.image_size)
-        elif _is_array(x):
-            x = data.as_images(hooks.to_numpy(x))
-        else:
-            return super().predict(self._checked_stream(x), batch_size, verbose, **kwargs)
-        if any(kwargs.values()) or keras.distribution.distribution():
-            with distribution.whole_batches():
-                return super().predict(x, batch_size, verbose, **kwargs)
-        run = compiled(self, "predict", lambda images: self(images, training=False))
-        logits = []
-        for images in x.images(verbose and "Predicting") if isinstance(x, data.Dataset) else [x]:
-            size = pass_size(images.shape[1:3], self.image_size or ())
-            passes = in_passes(run, min(size, batch_size or size), images)
-            logits += [results[0] for _, results in passes]
-        return np.concatenate(logits)
+        """The logits (B, num_classes) of anything that `hxzoo.data.load` takes.
 
-    def explain(self, images: Any, targets: Any = None, **options: Any) -> Any:
+        Example:
+            >>> model.class_names[model.predict("photo.jpg").argmax()]
+        """
+        if steps or callbacks or keras.distribution.distribution():
+            if inputs.is_array(x):
+                [x] = inputs.image_batches(x, pixels=self.encoding is not None)
+            elif not inputs.is_stream(x):
+                x = inputs.as_dataset(x).with_levels(self.levels).for_inference(self.image_size)
+            with distribution.whole_batches():
+                return super().predict(x, batch_size, verbose, steps, callbacks)
+        run = compiled(self, "predict", lambda images: self(images, training=False))
+        passes = self.passes(run, x, batch_size, "Predicting" if verbose else None)
+        return np.concatenate([logits for [logits] in passes])
+
+    def passes(
+        self,
+        run: Callable[[Tensor], Tensor],
+        images: Images,
+        batch_size: int | None = None,
+        description: str | None = None,
+    ) -> Iterator[list[np.ndarray]]:
+        """Yield the results of a `compiled` function on `images`, some of them at a time."""
+        options: dict[str, Any] = {"pixels": self.encoding is not None, "levels": self.levels}
+        for batch in inputs.image_batches(images, self.image_size, description, **options):
+            size = pass_size(batch.shape[1:3])
+            yield from (out for _, out in in_passes(run, min(size, batch_size or size), batch))
+
+    def explain(
+        self, images: Images, targets: Targets | None = None, **options: Any
+    ) -> Explanation:
         """Explain this model's answers: see `hxzoo.explain`."""
         return explain(self, images, targets, **options)
 
-    def save_to_preset(self, folder: str | os.PathLike[str], **facts: Any) -> Any:
+    def save_to_preset(self, folder: Path, **facts: Any) -> Record:
         """Save a folder for `hxzoo.from_preset`: see `hxzoo.save_to_preset`."""
         return save_to_preset(self, folder, **facts)
 
-    def align(self, dataset: data.Dataset) -> data.Dataset:
-        """`dataset` unshuffled, at this model's size, with labels that index `class_names`."""
-        return self._checked(dataset, None)[0]
-
-    def _checked(self, x: Any, y: Any, training: bool = False) -> tuple[Any, Any]:
-        if is_paths(x):
-            x, y = data.load(x if y is None else (x, y)), None
-        if isinstance(x, data.Dataset):
-            return self._checked_dataset(x, training), y
-        if not _is_array(x):
-            return self._checked_stream(x), y
-        if y is None:
-            raise ValueError("These images come without labels: pass them as `y`.")
-        x, y = data.as_images(hooks.to_numpy(x)), as_labels(hooks.to_numpy(y), self.num_classes)
-        if (distribution.replicas() if training else distribution.shards()) > 1:  # to divide evenly
-            return data.load((x, y), image_size=x.shape[1:3], augment="none", shuffle=False), None
-        return x, y
-
-    def _checked_dataset(self, dataset: data.Dataset, training: bool) -> data.Dataset:
-        count, names = dataset.num_classes, dataset.class_names
-        known = dataset.relabelled(self.class_names, self.class_aliases)
-        if known is None:
-            if count != self.num_classes or (self._class_names and not training):
-                raise ValueError(
-                    f"The data's classes {names} are not the model's {self.class_names}. "
-                    f"To learn them, load the model with num_classes={count}."
-                )
-            if training:
-                self.class_names = names
-                self.class_aliases.clear()
-            known = dataset
-        as_labels(known.labels, self.num_classes)
-        return known if training else known.for_inference(self.image_size)
-
-    def _checked_stream(self, batches: Any) -> Any:
-        """Check each batch of a generator as it comes, and the first of any other stream."""
-
-        def check(batch: Any) -> Any:
-            images, labels, _ = keras.utils.unpack_x_y_sample_weight(batch)
-            data.as_images(hooks.to_numpy(images))
-            if labels is not None:
-                as_labels(hooks.to_numpy(labels), self.num_classes)
-            return batch
-
-        if isinstance(batches, Iterator):
-            return (check(batch) for batch in batches)
-        for batch in itertools.islice(batches, 1):
-            check(batch)
-        return batches
+    def save_weights(self, *args: Any, **kwargs: Any) -> None:
+        self.check_recovered("saved")
+        super().save_weights(*args, **kwargs)
 
     def get_config(self) -> dict[str, Any]:
+        self.check_recovered("saved")
         return {
             "backbone": keras.saving.serialize_keras_object(self.backbone),
             "num_classes": self.num_classes,
             "class_names": self._class_names and list(self._class_names),
             "class_aliases": dict(self.class_aliases),
-            **dict(zip(("b", "max_out", "temperature"), self._head, strict=True)),
-            "dtype": keras.dtype_policies.serialize(self.get_layer("head_conv").dtype_policy),
+            **self._head_options,
+            "dtype": keras.dtype_policies.serialize(self.head.conv.dtype_policy),
             "name": self.name,
-            "adapt_norms": self.adapt_norms,
-            "use_gain": self.get_layer("head_logits").gain is not None,
+            "use_gain": self.head.logits.gain is not None,
+            "multi_label": self.multi_label,
+            "levels": {kind: list(pair) for kind, pair in self.levels.items()},
+            "recipe": self.recipe.get_config(),
         }
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "Classifier":
         backbone = keras.saving.deserialize_keras_object(config["backbone"], custom_objects)
-        model = cls(**config | {"backbone": backbone})
-        model._untrained_head = None  # whatever its weights will be, they are not to be replaced
-        return model
-
-
-def _is_array(x: Any) -> bool:
-    return isinstance(x, np.ndarray | list | tuple) or keras.ops.is_tensor(x)
+        recipe = Recipe.from_config(config.get("recipe", {}))
+        arguments: dict[str, Any] = config | {"backbone": backbone, "recipe": recipe}
+        return cls(**arguments)

@@ -6,6 +6,7 @@ derivatives, which keep one activation where automatic differentiation would kee
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Literal
 
 import keras
@@ -16,21 +17,39 @@ from hxzoo.ops import epsilon
 from hxzoo.ops.linear import Window, convolve
 from hxzoo.typing import Tensor
 
-Gradient = Literal["true", "linear", "none"]
-"""The derivative that a pass needs. "linear" holds every factor that depends on the input."""
+Gradient = Literal["true", "linear", "nested", "none"]
+"""The derivative that a pass needs. "linear" holds every factor that depends on the input, and so
+does "nested", whose result will be differentiated again."""
+
+
+def plain_bcos(
+    x: Tensor, kernel: Tensor, window: Window, b: float = 2, max_out: int = 1, scale: float = 1
+) -> Tensor:
+    """The transform as the papers write it: the specification of `unit_kernel` and `bcos`.
+
+    `kernel` is (*window.size, C / groups, F · max_out), with MaxOut's candidates side by side.
+    """
+    fan_in = tuple(range(len(kernel.shape) - 1))
+    unit = kernel / ops.sqrt(ops.sum(kernel**2, fan_in) + epsilon.KERNEL)
+    y = convolve(x, unit, window, direct=True)
+    y = ops.max(ops.reshape(y, (*y.shape[:-1], -1, max_out)), axis=-1)
+    ones = ops.ones_like(kernel[..., ::max_out])
+    patch_norm = ops.sqrt(convolve(x**2, ones, window, direct=True) + epsilon.PATCH)
+    cosine = ops.abs(y) / patch_norm + (0 if b == 2 else epsilon.COSINE)
+    return scale * y * cosine ** (b - 1)
 
 
 def unit_kernel(kernel: Tensor, max_out: int, groups: int, dtype: str) -> Tensor:
-    """Scale each column to unit norm, and put a group's MaxOut rivals in blocks of columns.
+    """Scale each column to unit norm, and put a group's MaxOut candidates in blocks of columns.
 
-    The maximum is then one of whole blocks, which is far quicker than one of neighbours.
+    MaxOut then compares contiguous blocks, which is far quicker than comparing adjacent columns.
     """
     columns = ops.reshape(kernel, (-1, kernel.shape[-1]))
     squares = hooks.with_derivative(_column_squares, _squares_derivative)(columns)
     columns = ops.cast(columns * ops.rsqrt(squares + epsilon.KERNEL), dtype)
     if max_out > 1:
-        rivals = ops.reshape(columns, (columns.shape[0] * groups, -1, max_out))
-        columns = ops.transpose(rivals, (0, 2, 1))
+        candidates = ops.reshape(columns, (columns.shape[0] * groups, -1, max_out))
+        columns = ops.transpose(candidates, (0, 2, 1))
     return ops.reshape(columns, kernel.shape)
 
 
@@ -42,6 +61,7 @@ def bcos(
     max_out: int = 1,
     scale: float = 1,
     gradient: Gradient = "true",
+    hold: Callable[[Tensor], Tensor] = ops.stop_gradient,
 ) -> Tensor:
     """Apply a `unit_kernel` with F · max_out columns to `x` (B, *spatial, C), giving F channels."""
     y = convolve(x, kernel, window)
@@ -52,6 +72,9 @@ def bcos(
     inverse_norm = _inverse_norms(x, window, gradient)
     if b == 2:  # the scale then costs no pass, and one compiled function serves all layers
         inverse_norm, scale = inverse_norm * scale, 1
+    if gradient == "nested":
+        held = hold(_held(y, inverse_norm, b, max_out, scale))
+        return ops.reshape(_total(y * held, max_out), shape)
     if gradient == "linear" and keras.backend.standardize_dtype(y.dtype) != "bfloat16":
         # Worked out once for all classes. Bfloat16 keeps to the steps that torch fuses.
         held = _held(ops.stop_gradient(y), inverse_norm, b, max_out, scale)
@@ -77,7 +100,7 @@ def _inverse_norms(x: Tensor, window: Window, gradient: Gradient) -> Tensor:
     wide = "float64" if dtype == "float64" else "float32"
     rows = ops.reshape(x, (-1, x.shape[-1] // window.groups))
     rows = ops.cast(rows, wide) if dtype == "float16" else rows  # squares would overflow
-    if gradient == "true":
+    if gradient in ("true", "nested"):
         squares = hooks.with_derivative(_row_squares, _squares_derivative, fuse=False)(rows)
     else:
         squares = _row_squares(ops.stop_gradient(rows))
@@ -141,20 +164,20 @@ def _factor(y: Tensor, inverse_norm: Tensor, b: float, scale: float) -> Tensor:
     return (ops.abs(y) * ops.cast(inverse_norm, y.dtype) + epsilon.COSINE) ** (b - 1) * scale
 
 
-def _rivals(y: Tensor, max_out: int) -> list[Tensor]:
+def _candidates(y: Tensor, max_out: int) -> list[Tensor]:
     width = y.shape[1] // max_out
     return [y[:, i * width : (i + 1) * width] for i in range(max_out)]
 
 
 def _best(y: Tensor, max_out: int) -> Tensor:
-    return functools.reduce(ops.maximum, _rivals(y, max_out)) if max_out > 1 else y
+    return functools.reduce(ops.maximum, _candidates(y, max_out)) if max_out > 1 else y
 
 
 def _route(values: Tensor, y: Tensor, max_out: int) -> Tensor:
-    """Give each of `values` (P, F) to the first of its largest rivals in y: (P, max_out · F)."""
-    rivals, shares = _rivals(y, max_out), []
-    while len(rivals) > 1:
-        last = rivals.pop()
-        shares.append(values * ops.cast(last > functools.reduce(ops.maximum, rivals), y.dtype))
+    """Give each of `values` (P, F) to the first of its best candidates in y: (P, max_out · F)."""
+    candidates, shares = _candidates(y, max_out), []
+    while len(candidates) > 1:
+        last = candidates.pop()
+        shares.append(values * ops.cast(last > functools.reduce(ops.maximum, candidates), y.dtype))
         values = values - shares[-1]
     return ops.concatenate([values, *shares[::-1]], axis=1) if shares else values

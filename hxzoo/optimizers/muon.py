@@ -2,111 +2,174 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
+from keras.optimizers.schedules import LearningRateSchedule
 
-from hxzoo.backend import hooks
+from hxzoo.backend import private
 from hxzoo.ops import epsilon
+from hxzoo.optimizers.schedule import WarmupDecay
 from hxzoo.typing import Tensor
 
 _BETA_1, _BETA_2 = 0.9, 0.99
 _SMALLEST_VECTOR = 0.1  # a bias or a gamma that starts at zero still has to move
 _ADAM_RMS = 0.4  # an orthogonal step is scaled to about the size of Adam's
+_PLACES = ("stem", "head")
+_KINDS = ("components", "algebra", "gamma", "beta", "bias", "kernel")
 
 
 @keras.saving.register_keras_serializable(package="hxzoo")
-class Muon(keras.optimizers.Optimizer):
+class Muon(private.Optimizer):
     """Orthogonalised momentum for hypercomplex filters, and Adam for all other weights.
 
     A step is relative to the size of its weight, Δw = −rate · rms(w) · direction, so one learning
     rate serves random and trained weights alike. Orthogonalised filters keep their norm: a B-cos
     layer or a batch norm cancels it anyway. (Keras's own Muon takes only 2-D weights.)
 
-    Under `Annealing`, the rate rises over the first `warmup` share of the run, then falls to zero.
+    Weights are chosen by role, with "|" between roles. A role is a place in a classifier, "stem"
+    or "head", or a kind of weight: "components" (the filters), "algebra", "gamma", "beta", "bias"
+    or "kernel". Any other text is a regular expression for a weight's path.
 
     Args:
-        learning_rate: the peak rate.
-        adam: a pattern. Filters whose path holds it take Adam's direction too.
-        rates: a factor on the rate for each weight whose path holds the key, a pattern.
+        learning_rate: the peak rate, which `Annealing` turns into a `WarmupDecay`; or a schedule.
+        adam: the filters that take Adam's direction too. "" is all of them.
+        rates: a factor on the learning rate for each role.
+        warmup: the share of an annealed run over which the rate rises.
+        precision: the dtype in which filters are orthogonalised; "bfloat16" is enough.
     """
 
     def __init__(
         self,
-        learning_rate: Any = 0.03,
+        learning_rate: float | LearningRateSchedule = 0.03,
         adam: str = "stem|head",
         rates: Mapping[str, float] | None = None,
         warmup: float = 0.05,
+        precision: str = "float32",
         **kwargs: Any,
     ) -> None:
         super().__init__(learning_rate=learning_rate, **kwargs)
         self.adam, self.rates, self.warmup = adam, dict(rates or {}), warmup
+        self.precision, self._constant = precision, not callable(learning_rate)
+        self._annealing = False
         self.run = self.add_variable((2,), name="run")  # its first iteration, and its length
+        self._places: dict[int, str] = {}
+
+    def set_places(self, **places: Collection[keras.Variable]) -> None:
+        """Say, before the first step, which weights are the `stem` and which the `head`."""
+        self._places = {id(v): place for place, weights in places.items() for v in weights}
+
+    @property
+    def learning_rate(self) -> Tensor:
+        """The rate of the next step. To set it during an annealed run scales the rest of it."""
+        peak = super().learning_rate
+        return ops.multiply(peak, self._share()) if self._constant else peak
+
+    @learning_rate.setter
+    def learning_rate(self, value: float | LearningRateSchedule) -> None:
+        if self._annealing and not callable(value):
+            value = value / float(ops.convert_to_numpy(self._share()))
+        else:
+            self.anneal(0, 0)
+        private.Optimizer.learning_rate.fset(self, value)
+        self._constant = not callable(value)
+
+    def anneal(self, first: float, steps: float) -> None:
+        """Follow a `WarmupDecay` over `steps` from the iteration `first`. 0 steps ends that."""
+        self.run.assign([float(first), float(steps)])
+        self._annealing = bool(steps) and self._constant
+
+    def _share(self) -> Tensor:
+        first, steps = self.run[0], self.run[1]
+        schedule = WarmupDecay(1.0, ops.maximum(steps, 1), self.warmup)
+        return ops.where(steps > 0, schedule(ops.cast(self.iterations, "float32") - first), 1.0)
 
     def build(self, variables: Sequence[keras.Variable]) -> None:
         if self.built:
             return
         super().build(variables)
         self._momenta = self.add_optimizer_variables(variables, "momentum")
-        self._velocities = [
-            None if self._is_filter(v) else self.add_variable_from_reference(v, "velocity")
+        self._orthogonal = [
+            v.name == "components" and not self._has(self.adam, v) for v in variables
+        ]
+        self._velocities = [  # an unused scalar keeps a file's layout the same for any roles
+            self.add_variable(()) if orthogonal else self.add_variable_from_reference(v, "velocity")
+            for v, orthogonal in zip(variables, self._orthogonal, strict=True)
+        ]
+        self._factors = [
+            math.prod(factor for roles, factor in self.rates.items() if self._has(roles, v))
             for v in variables
         ]
+        self._had_velocity = [
+            v.name != "components" or bool(re.search(self.adam, v.path)) for v in variables
+        ]
 
-    def _is_filter(self, variable: keras.Variable) -> bool:
-        return variable.name == "components" and not re.search(self.adam, variable.path)
+    def _has(self, roles: str, variable: keras.Variable) -> bool:
+        if set(names := roles.split("|")) <= {*_PLACES, *_KINDS}:
+            return variable.name in names or self._places.get(id(variable)) in names
+        return bool(re.search(roles, variable.path))
 
-    def _backend_update_step(self, grads: Any, variables: Any, learning_rate: Tensor) -> None:
-        step = ops.cast(self.iterations, "float32") + 1
-        length = ops.maximum(self.run[1], 1)
-        done = (step - 0.5 - self.run[0]) / length
-        ramp = ops.minimum(done / max(self.warmup, 1e-9), (1 - done) / (1 - self.warmup))
-        annealed = ops.where(done < 1, ramp, 1)
-        annealed = ops.where(self.run[1] > 0, annealed, 1)
-        rate = ops.cast(learning_rate, "float32") * annealed
+    def step_constants(self, learning_rate: Tensor) -> Tensor:
+        rate, step = ops.cast(learning_rate, "float32"), ops.cast(self.iterations, "float32") + 1
         unbiased = ops.sqrt(1 - ops.power(_BETA_2, step)) / (1 - ops.power(_BETA_1, step))
-        super()._backend_update_step(grads, variables, ops.stack([rate, rate * unbiased]))
+        return ops.stack([rate, rate * unbiased])
 
-    def update_step(self, gradient: Tensor, variable: Any, learning_rate: Tensor) -> None:
-        index = self._get_variable_index(variable)
-        known = self._trainable_variables[index]
+    def update_step(self, gradient: Tensor, variable: Tensor, learning_rate: Tensor) -> None:
+        index = self.index_of(variable)
         momentum, velocity = self._momenta[index], self._velocities[index]
-        factor = math.prod(f for key, f in self.rates.items() if re.search(key, known.path))
         weight = ops.convert_to_tensor(variable)
         gradient = ops.convert_to_tensor(gradient, weight.dtype, sparse=False)
+        rates = ops.cast(learning_rate, weight.dtype) * self._factors[index]
         mean = momentum.value + (gradient - momentum.value) * (1 - _BETA_1)
         self.assign(momentum, mean)
         size = _rms(weight)
-        if velocity is None:
-            direction = _orthogonalize(mean + gradient * (1 / _BETA_1 - 1))  # Nesterov's
-            weight = weight - direction * (size * (factor * _ADAM_RMS) * learning_rate[0])
+        if self._orthogonal[index]:
+            nesterov = mean + gradient * (1 / _BETA_1 - 1)
+            weight = weight - _orthogonalize(nesterov, self.precision) * (
+                size * _ADAM_RMS * rates[0]
+            )
             self.assign(variable, weight * (size / _rms(weight)))
             return
         power = velocity.value + (gradient * gradient - velocity.value) * (1 - _BETA_2)
         self.assign(velocity, power)
         if len(weight.shape) < 2:
             size = ops.maximum(size, _SMALLEST_VECTOR)
-        direction = mean * ops.rsqrt(power + epsilon.KERNEL)
-        self.assign_sub(variable, direction * (size * factor * learning_rate[1]))
+        self.assign_sub(variable, mean * ops.rsqrt(power + epsilon.KERNEL) * (size * rates[1]))
+
+    def load_own_variables(self, store: Any) -> None:
+        super().load_own_variables(self._migrated(store) if self.built else store)
+
+    def _migrated(self, store: Any) -> Any:
+        """Format 1 has velocities only for weights that its patterns on paths gave to Adam."""
+        values = [store[str(index)] for index in range(len(store.keys()))]
+        start = len(self.variables) - len(self._velocities)
+        if len(values) != start + sum(self._had_velocity):
+            return store
+        stored, values = iter(values[start:]), values[:start]
+        momenta = values[start - len(self._momenta) :]
+        for had, velocity, mean in zip(self._had_velocity, self._velocities, momenta, strict=True):
+            found = next(stored) if had else np.square(mean)
+            values.append(found if velocity.shape == found.shape else np.zeros(velocity.shape))
+        return {str(index): value for index, value in enumerate(values)}
 
     def get_config(self) -> dict[str, Any]:
-        own = {"adam": self.adam, "rates": dict(self.rates), "warmup": self.warmup}
-        return super().get_config() | own
+        own = {name: getattr(self, name) for name in ("adam", "warmup", "precision")}
+        return super().get_config() | own | {"rates": dict(self.rates)}
 
 
 def _rms(x: Tensor) -> Tensor:
     return ops.norm(ops.reshape(x, (-1,))) / math.sqrt(math.prod(x.shape)) + epsilon.DIVISOR
 
 
-def _orthogonalize(update: Tensor) -> Tensor:
+def _orthogonalize(update: Tensor, precision: str) -> Tensor:
     """Level the singular values of (everything else) × (last axis), by Newton-Schulz; rms ≈ 1."""
     x = ops.reshape(update, (-1, update.shape[-1]))
     x = x / (_rms(x) * math.sqrt(math.prod(x.shape)))
     wide = x.shape[0] < x.shape[1]
-    rough = keras.DTypePolicy(hooks.fastest_dtype()).compute_dtype
-    x = ops.cast(ops.transpose(x) if wide else x, rough)
+    x = ops.cast(ops.transpose(x) if wide else x, precision)
     x = x @ _levelling(x, 2)  # rounding errors in the Gram matrix would grow over all five steps
     x = x @ (_levelling(x, 3) * math.sqrt(x.shape[0]))
     return ops.reshape(ops.cast(ops.transpose(x) if wide else x, update.dtype), update.shape)
@@ -124,12 +187,21 @@ def _levelling(x: Tensor, steps: int) -> Tensor:
     return product
 
 
+def muons_of(optimizer: keras.Optimizer) -> list[Muon]:
+    """`optimizer` if it is a `Muon`, or those within one that scales the loss or routes weights."""
+    optimizer = getattr(optimizer, "inner_optimizer", optimizer)
+    return [x for x in getattr(optimizer, "optimizers", [optimizer]) if isinstance(x, Muon)]
+
+
 class Annealing(keras.callbacks.Callback):
     """Tells a model's `Muon` how long this `fit` is. A classifier's `fit` adds it by itself."""
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        optimizer = getattr(self.model.optimizer, "inner_optimizer", self.model.optimizer)
-        if isinstance(optimizer, Muon):
-            steps = (self.params["steps"] or 0) / (optimizer.gradient_accumulation_steps or 1)
-            first = int(ops.convert_to_numpy(optimizer.iterations)) - epoch * steps
-            optimizer.run.assign([float(first), float(self.params["epochs"] * steps)])
+        for muon in muons_of(self.model.optimizer):
+            steps = (self.params["steps"] or 0) / (muon.gradient_accumulation_steps or 1)
+            first = int(ops.convert_to_numpy(muon.iterations)) - epoch * steps
+            muon.anneal(first, self.params["epochs"] * steps)
+
+    def on_train_end(self, logs: Any = None) -> None:
+        for muon in muons_of(self.model.optimizer):
+            muon.anneal(0, 0)

@@ -1,22 +1,24 @@
 """From a preset to a model."""
 
+import functools
 import json
 import math
 import os
 import tempfile
-from collections.abc import Sequence
+import warnings
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import hxzoo
-from hxzoo.arguments import one_of
-from hxzoo.presets.catalogue import locate
+from hxzoo.presets.catalogue import SHIPPED, locate
 from hxzoo.saving.files import CONFIG, WEIGHTS
 from hxzoo.saving.record import Record, read_verified
 from hxzoo.saving.writing import update_record
+from hxzoo.typing import Images, Ints
 
-_BUILDERS = ("DenseNet", "ResNet")
+if TYPE_CHECKING:
+    import keras
 
 
 def from_preset(
@@ -25,19 +27,20 @@ def from_preset(
     num_classes: int | None = None,
     class_names: Sequence[str] | None = None,
     load_weights: bool = True,
-    image_size: Any = None,
-    dtype: Any = None,
+    image_size: Ints | None = None,
+    dtype: str | None = None,
     token: str | None = None,
-) -> Any:
+) -> "keras.Model":
     """Load a model by its name, its folder or "hf://org/name[@revision]".
 
     A classifier comes compiled. No code in a preset is ever run, and its files must match their
     checksums.
 
     Args:
-        num_classes, class_names: either gives a classifier a new, untrained head.
+        num_classes, class_names: either gives a classifier a new head, and the rates to fine-tune.
         load_weights: False gives the architecture with random weights.
-        image_size: the size to which pictures are resized, in place of the preset's.
+        image_size: the size to which images are resized, in place of the preset's. A trained
+            head is less accurate at another size, so keeping one brings a warning.
         dtype: a Keras dtype policy, or "auto" for the fastest on this machine.
         token: for a private repository; by default HF_TOKEN, or that of `hf auth login`.
     """
@@ -52,54 +55,81 @@ def from_preset(
     if not is_classifier and (num_classes, class_names, image_size, dtype) != (None,) * 4:
         raise ValueError(f"{record.name} is a {record.kind}: it loads only as it was saved.")
 
-    from hxzoo.graph import config as editing
-    from hxzoo.layers import mode  # Keras only now, so that a wrong name fails at once
+    import hxzoo.trees  # Keras only now, so that a wrong name fails at once  # noqa: F401
+    from hxzoo.graph.config import resolve_dtype
+    from hxzoo.layers import mode
+    from hxzoo.saving import safety
 
-    dtype = editing.resolve_dtype(dtype) if is_classifier else None
+    dtype = resolve_dtype(dtype) if is_classifier else None
     try:
+        config = json.loads(contents.get(CONFIG, "{}"))
+        build, stored = _builder(record, config, dtype, image_size), contents.get(WEIGHTS)
+        if folder.parent != SHIPPED:
+            safety.check_size(build, *[len(stored)] if stored else [])
         with mode.using(blank=load_weights):
-            model = _build(record, contents, dtype, image_size)
+            model = build()
     except (TypeError, LookupError, AttributeError, RecursionError) as error:
         raise ValueError(f"{folder} holds no model that can be built: {error!r:.300}") from error
     if load_weights:
         _load_weights(model, contents[WEIGHTS])
-    if num_classes is not None or class_names is not None:
-        model = model.with_new_head(num_classes, class_names)
-    model.origin = record if load_weights else None  # whatever is made from it inherits its terms
     if is_classifier:
-        model.start_from(model.origin)
+        new_head = num_classes is not None or class_names is not None
+        if load_weights and (new_head or "recipe" not in config["config"]):  # format 1 has none
+            model.recipe = model.recipe.for_fine_tuning(model)
+            model.class_names = model.class_names  # trained, so that its numbers are its names
+        elif not load_weights and record.pretrained:
+            model.recipe = model.recipe.for_random_weights()
+        if new_head:
+            model = model.with_new_head(num_classes, class_names)
+        elif load_weights and not model.head.is_blank:
+            _warn_of_size(record, model.image_size)
+        model.compile()
+    model.origin = record if load_weights else None  # whatever is made from it inherits its terms
     return model
 
 
-def measure(folder: str | os.PathLike[str], dataset: Any, split: str, **more: float) -> Record:
+def _warn_of_size(record: Record, size: Sequence[int] | None) -> None:
+    if record.image_size and size and list(size) != list(record.image_size):
+        trained, asked = (" × ".join(map(str, pair)) for pair in (record.image_size, size))
+        warnings.warn(
+            f"{record.name} is made for images of {trained}, and will see them at {asked}. That "
+            "is outside its card: its accuracy can fall a long way, and its answers can lean to "
+            "one class. Leave the image size out, or fine-tune at this size first.",
+            stacklevel=3,
+        )
+
+
+def measure(folder: str | os.PathLike[str], dataset: Images, split: str, **more: float) -> Record:
     """Score a saved model on `dataset`, and write the figures into its record and card.
 
     Args:
         split: what to call `dataset`, such as "Imagenette val".
         **more: other figures to record.
     """
+    from hxzoo.metrics import score
+
     model = from_preset(Path(folder))
-    figures = hxzoo.metrics.score(model, dataset) | more
+    figures = score(model, dataset) | more
     figures = {name: value for name, value in figures.items() if math.isfinite(value)}
     record = replace(model.origin, accuracy=figures.pop("accuracy"), split=split, metrics=figures)
     update_record(Path(folder).expanduser(), record)
     return record
 
 
-def _build(record: Record, contents: dict[str, bytes], dtype: str | None, image_size: Any) -> Any:
-    """The preset's model, with random weights."""
-    from hxzoo.graph import config as editing
+def _builder(
+    record: Record, config: Any, dtype: str | None, image_size: Ints | None
+) -> Callable[[], "keras.Model"]:
+    """What makes the preset's model, with random weights."""
+    from hxzoo.graph.config import from_config
+    from hxzoo.models import get_builder
     from hxzoo.saving import safety
 
     if record.architecture:
-        builder = one_of("builder", record.architecture["builder"], _BUILDERS)
         changes = {"dtype": dtype} | ({} if image_size is None else {"image_size": image_size})
-        with safety.limited():
-            return getattr(hxzoo.models, builder)(**record.architecture["arguments"] | changes)
-    config = json.loads(contents[CONFIG])
+        builder = get_builder(record.architecture["builder"])
+        return functools.partial(builder, **record.architecture["arguments"] | changes)
     safety.check_config(config)
-    with safety.limited(len(contents[WEIGHTS])):
-        return editing.from_config(config, dtype, image_size)
+    return functools.partial(from_config, config, dtype, image_size)
 
 
 def _load_weights(model: Any, weights: bytes) -> None:

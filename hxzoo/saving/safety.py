@@ -1,26 +1,27 @@
 """What a stranger's preset may ask of Keras: no code, no other file, and bounded memory."""
 
-import contextlib
 import io
 import math
 import re
-import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import h5py
 import keras
 
+from hxzoo.backend import private
+
 MAX_PARAMETERS, MAX_TENSORS = 250_000_000, 20_000
 
 _VALUES = re.compile("__(keras_tensor|tensor|numpy|tuple|slice|ellipsis|bytes)__")
-_MODULES = re.compile(
-    r"builtins|keras|keras(\.src)?\.(activations|constraints|dtype_policies|initializers|layers"
-    r"|losses|metrics|models|ops|optimizers|regularizers)(\.\w+)*"
+# Keras's layers that neither call what a config names, unpickle it, nor open a path in it.
+_LAYERS = frozenset(Path(__file__).with_name("stock_layers.txt").read_text("ascii").split())
+_HOMES = re.compile(r"keras|keras(\.src)?\.(layers|models)(\.\w+)*")
+_MATHS = re.compile(
+    r"builtins|keras(\.src)?\.(activations|constraints|dtype_policies|initializers|losses|metrics"
+    r"|ops|optimizers|regularizers)(\.\w+)*"
 )
-# Keras's own classes that call what a config names, unpickle it, or open a path in it.
-_UNSAFE = re.compile("Lambda|TorchModuleWrapper|TFSM|JaxLayer|FlaxLayer|Lookup|TextVectorization")
-_counting = threading.RLock()
 
 
 def check_config(config: Any) -> None:
@@ -42,17 +43,18 @@ def _check_object(item: dict[str, Any]) -> None:
         name = registered = str(item["config"])
     if _VALUES.fullmatch(name):
         return
-    if name.startswith("__") or _UNSAFE.search(name):
+    module, is_layer = str(item.get("module")), hasattr(keras.layers, name.rpartition(".")[2])
+    listed = name in _LAYERS or name.endswith("DTypePolicy")
+    maths = name.isidentifier() and name[0] != "_" and _MATHS.fullmatch(module)
+    if (listed and name.isidentifier() and _HOMES.fullmatch(module)) or (
+        maths and (listed or not is_layer)
+    ):
+        return
+    if name.startswith("__") or keras.saving.get_registered_object(registered) is None:
         raise ValueError(
-            f"A preset may not hold a {name}, which can run code or open other files. "
-            "Write that step as a layer with `keras.saving.register_keras_serializable`."
-        )
-    stock = name.isidentifier() and _MODULES.fullmatch(str(item.get("module")))
-    if not stock and keras.saving.get_registered_object(registered) is None:
-        raise ValueError(
-            f"The model names {name!r} from the module {item.get('module')!r}, and a preset "
-            "imports no code. If you trust it, import it yourself, and register it with "
-            "`keras.saving.register_keras_serializable`."
+            f"The model names {name!r} from the module {module!r}. A preset imports no code, and "
+            "may not hold a layer that could run code or open other files. If you trust it, "
+            "import it yourself, and register it with `keras.saving.register_keras_serializable`."
         )
 
 
@@ -65,29 +67,27 @@ def check_weights(content: bytes) -> None:
         raise ValueError(f"A weights file of {len(content):,} bytes declares {sum(sizes):,}.")
 
 
-@contextlib.contextmanager
-def limited(stored: int = MAX_PARAMETERS) -> Iterator[None]:
-    """Refuse, before it is allocated, the weight that takes this thread's layers past the limits.
+def check_size(build: Callable[[], object], stored: int = MAX_PARAMETERS) -> None:
+    """Refuse the model that `build` makes if it is past the limits, without allocating it.
 
     Args:
         stored: the most values that the preset's weights file can hold.
     """
-    limit, thread, sizes = min(stored, MAX_PARAMETERS), threading.get_ident(), []
+    limit, total, tensors = min(stored, MAX_PARAMETERS), 0, 0
 
-    def counted(layer: keras.Layer, *args: Any, **kwargs: Any) -> Any:
-        if threading.get_ident() == thread:
-            sizes.append(math.prod(map(int, (args[0] if args else kwargs.get("shape")) or ())))
-            if sum(sizes) > limit or len(sizes) > MAX_TENSORS:
-                raise ValueError(
-                    f"Layer {layer.name!r} takes the model to {sum(sizes):,} parameters in "
-                    f"{len(sizes):,} tensors. The limit for a preset is {MAX_PARAMETERS:,} in "
-                    f"{MAX_TENSORS:,}, and no more than its weights file holds."
-                )
-        return add_weight(layer, *args, **kwargs)
+    def count(shape: Sequence[int]) -> None:
+        nonlocal total, tensors
+        total, tensors = total + math.prod(shape), tensors + 1
+        if total > limit or tensors > MAX_TENSORS:
+            raise ValueError(
+                f"The model has at least {total:,} parameters in {tensors:,} tensors. The limit "
+                f"for a preset is {MAX_PARAMETERS:,} in {MAX_TENSORS:,}, and no more than its "
+                "weights file holds."
+            )
 
-    with _counting:  # Keras has no hook for this, and no way to discard a trial build
-        add_weight, keras.Layer.add_weight = keras.Layer.add_weight, counted
-        try:
-            yield
-        finally:
-            keras.Layer.add_weight = add_weight
+    try:
+        with private.trial_build(count):
+            build()
+    except ValueError as error:
+        if "stateless scope" not in str(error):  # a user's own layer may need real weights
+            raise

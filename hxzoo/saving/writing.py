@@ -6,15 +6,18 @@ import os
 import zipfile
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hxzoo.saving import card, files
 from hxzoo.saving.files import CARD, CONFIG, METADATA, RECORD, WEIGHTS
 from hxzoo.saving.record import CHECKED, Record, checksum
 
+if TYPE_CHECKING:
+    import keras
+
 
 def save_to_preset(
-    model: Any, folder: str | os.PathLike[str], *, half: bool = False, **facts: Any
+    model: "keras.Model", folder: str | os.PathLike[str], *, half: bool = False, **facts: Any
 ) -> Record:
     """Save any Keras model, without its optimizer, as a folder that `from_preset` and Keras load.
 
@@ -87,14 +90,16 @@ def _uncompiled(model: Any) -> Any:
     """A copy without an optimizer, which shows that the model will load again."""
     import keras
 
-    from hxzoo.graph import config as editing
+    from hxzoo.graph.config import from_config, rebuilt
     from hxzoo.saving import safety
 
     if not model.built:
         raise ValueError(f"{model.name!r} has no weights yet. Call it on a batch, then save it.")
-    safety.check_config(keras.saving.serialize_keras_object(model) | {"compile_config": None})
-    with safety.limited():  # a classifier's copy computes in float32, as all machines can
-        return editing.rebuilt(model, "float32" if hasattr(model, "backbone") else None)
+    config = keras.saving.serialize_keras_object(model) | {"compile_config": None}
+    safety.check_config(config)
+    safety.check_size(lambda: from_config(config))
+    # A classifier's copy computes in float32, as all machines can.
+    return rebuilt(model, "float32" if hasattr(model, "recipe") else None)
 
 
 def _serialised(model: Any, scratch: Path) -> dict[str, bytes]:

@@ -6,7 +6,7 @@ from hxzoo import layers
 pytestmark = pytest.mark.only_on("torch")
 
 
-def test_fused_bfloat16_kernels_agree_with_float32():
+def test_fused_bfloat16_kernels_agree_with_float32(monkeypatch, recwarn):
     import torch
 
     from hxzoo.backend import fusion
@@ -22,10 +22,18 @@ def test_fused_bfloat16_kernels_agree_with_float32():
     exact.build((None, 16)), fast.build((None, 16))
     fast.set_weights(exact.get_weights())
     fusion._compiled.cache_clear()
+    ran, compile_ = set(), torch.compile
+
+    def counted(function, **options):
+        fused = compile_(function, **options)
+        return lambda *args: (fused(*args), ran.add(function.__name__))[0]
+
+    monkeypatch.setattr(torch, "compile", counted)
     for rows in (2048, 3001):
         x = torch.tensor(np.random.default_rng(0).normal(size=(rows, 16)).astype("float32"))
         for ours, truth in zip(
             value_and_gradient(fast, x), value_and_gradient(exact, x), strict=True
         ):
             assert (ours - truth).norm() < 0.06 * truth.norm()
-    assert fusion._compiled.cache_info().currsize == 2
+    assert ran == {"_tail", "_true_derivative"}
+    assert not [warning for warning in recwarn if "unfused" in str(warning.message)]

@@ -79,6 +79,10 @@ def test_a_stop_at_any_change_to_the_disk_resumes(colour_folder, base, tmp_path,
 def test_the_held_out_split_is_scored_and_recorded(colour_folder, base, tmp_path):
     shutil.copytree(colour_folder, tmp_path / "set" / "train")
     shutil.copytree(colour_folder / "red", tmp_path / "set" / "test" / "red")
+    assert main(arguments(tmp_path / "set", base, tmp_path / "out")) == 1  # they are trained on
+    assert not (tmp_path / "out").exists()
+    for index in range(8):
+        (tmp_path / "set" / ("train", "test")[index % 2] / "red" / f"{index}.png").unlink()
     assert main(arguments(tmp_path / "set", base, tmp_path / "out", "--epochs", 10)) == 0
     model = hxzoo.from_preset(tmp_path / "out")
     assert model.class_names == ["blue", "green", "red"]

@@ -131,7 +131,7 @@ def test_the_first_layer_that_is_not_dynamic_linear_is_named(layer):
         ({"targets": "dgo"}, "no class 'dgo'.*'dog'"),
         ({"targets": 3}, "0–2"),
         ({"targets": -1}, "0–2"),
-        ({"targets": np.zeros((2, 1), int)}, r"\(3, T\)"),
+        ({"targets": np.zeros((2, 1), int)}, "a row for each"),
         ({"unit": 1}, "need `layer`"),
         ({"layer": "nope", "unit": 1}, "block1_conv1"),
         ({"layer": "stem_conv", "unit": 4}, "0–3"),

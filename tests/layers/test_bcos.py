@@ -8,6 +8,7 @@ from oracle import assert_close, copy_kernel, from_torch, to_torch
 
 import hxzoo
 from hxzoo import layers
+from hxzoo.ops.bcos import plain_bcos
 
 
 def compare(layer, module, x, training=False):
@@ -133,3 +134,26 @@ def test_a_frozen_batch_norm_keeps_its_statistics():
     x = np.arange(8, dtype="float32").reshape(4, 2)
     assert_close(layer(x, training=True), x)
     np.testing.assert_array_equal(to_numpy(layer.moving_variance), 1)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_fast_transform_and_its_gradient_are_the_plain_ones(seed):
+    rng = np.random.default_rng(seed)
+    options = {
+        "b": [1, 1.5, 2, 2, 3][seed % 5],
+        "max_out": int(rng.integers(1, 4)),
+        "groups": int(rng.choice([1, 2])),
+        "strides": int(rng.integers(1, 3)),
+        "padding": ["same", "valid", 2][seed % 3],
+    }
+    layer = layers.PHBcosConv2D(4, 3, n=2, scale=1.7, **options)
+    x = keras.ops.convert_to_tensor(rng.normal(size=(2, 6, 7, 4)).astype("float32"))
+
+    def plain(x):
+        return plain_bcos(x, layer.kernel, layer.window, layer.b, layer.max_out, layer.scale)
+
+    np.testing.assert_allclose(to_numpy(layer(x)), to_numpy(plain(x)), atol=1e-5)
+    ours, wanted = (
+        keras.ops.grad(lambda x, f=f: keras.ops.sum(f(x) ** 2))(x) for f in (layer, plain)
+    )
+    np.testing.assert_allclose(to_numpy(ours), to_numpy(wanted), atol=1e-4)

@@ -20,7 +20,7 @@ def test_fit_learns_a_folder_and_its_names(small_model, colour_folder):
     model = small_model()
     photos = hxzoo.data.load(colour_folder, batch_size=8)
     stale = model.predict(photos), model.explain(IMAGES).logits
-    history = model.fit(photos, epochs=20, validation_data=photos, verbose=0).history
+    history = model.fit(photos, epochs=20, validation_split=0.25, verbose=0).history
     assert history["val_accuracy"][-1] == 1
     assert model.class_names == ["blue", "green", "red"]
     np.testing.assert_array_equal(model.predict(colour_folder).argmax(1), np.repeat([0, 1, 2], 8))
@@ -111,7 +111,8 @@ def test_a_frozen_backbone_stays_and_callbacks_work(small_model, tmp_path):
         keras.callbacks.ModelCheckpoint(tmp_path / "last.keras"),
     ]
     history = model.fit(IMAGES, LABELS, epochs=9, callbacks=callbacks, verbose=0).history
-    np.testing.assert_allclose(history["learning_rate"], [0.04, 0.04, 0.02])
+    annealed = 0.04 * (1 - np.array([1.5, 2.5, 3.5]) / 9) / 0.95  # the next step's, of nine
+    np.testing.assert_allclose(history["learning_rate"], annealed * [1, 1, 0.5], rtol=1e-5)
     np.testing.assert_equal(model.backbone.get_weights(), before)
     assert not np.allclose(model.get_layer("head_conv").get_weights()[0], head[0])
     loaded = keras.saving.load_model(tmp_path / "last.keras")

@@ -117,7 +117,7 @@ def test_fit_leaves_an_ordinary_exact_model(tmp_path):
 def test_recovery_approaches_the_original_and_hands_over_what_it_trained():
     keras.utils.set_random_seed(0)
     model = hxzoo.convert(small())
-    student, losses = model._pending[0].student, []
+    student, losses = model.pending.recovery.student, []
     record = keras.callbacks.LambdaCallback(
         on_train_batch_end=lambda _, logs: losses.append(logs["loss"])
     )

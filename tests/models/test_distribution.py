@@ -29,14 +29,15 @@ def train_classifier(folder):
 
     keras.utils.set_random_seed(0)
     model = hxzoo.models.ResNet(3, n=2, image_size=8, widths=(4,), stem_width=4)
-    options = {"batch_size": 8, "validation_data": (IMAGES[:5], LABELS[:5]), "verbose": 0}
+    options = {"batch_size": 8, "validation_data": (255 - IMAGES[:5], LABELS[:5]), "verbose": 0}
     dataset = hxzoo.data.load((IMAGES, LABELS), augment="none")
     fit_resumably(model, dataset, epochs=2, folder=folder, settings={}, **options)
     found = {name: np.array(values) for name, values in model.history.history.items()}
     found["logits"] = model.predict(IMAGES[:5], verbose=0)
     model.fit(IMAGES[:16].astype("f4"), LABELS[:16], 8, shuffle=False, class_weight={}, verbose=0)
     tuned = model.with_new_head(3)
-    tuned.start_from(hxzoo.presets.Record("trained"))
+    tuned.recipe = tuned.recipe.for_fine_tuning(tuned)
+    tuned.compile()
     tuned.fit(dataset, batch_size=8, verbose=0)
     found["tuned"] = tuned.predict(IMAGES[:5], verbose=0)
     if distribution.shards() > 1 and distribution.is_chief():

@@ -2,7 +2,8 @@ import keras
 import numpy as np
 from harness import to_numpy
 
-from hxzoo.optimizers import Muon
+import hxzoo
+from hxzoo.optimizers import Muon, WarmupDecay
 
 
 def step(optimizer, variable, gradient):
@@ -35,7 +36,30 @@ def test_other_weights_take_adam_s_step_times_their_size():
 
 def test_the_rate_rises_and_falls_over_a_run_and_is_whole_outside_one():
     variable, optimizer = keras.Variable(np.zeros(1, "float32")), Muon(0.01, warmup=0.2)
-    optimizer.run.assign([0.0, 10.0])
-    rates = [step(optimizer, variable, [-1.0])[0] / (0.01 * 0.1) for _ in range(11)]
+    optimizer.anneal(0, 10)
+    told, taken = [], []
+    for index in range(11):
+        if index == 10:
+            optimizer.anneal(0, 0)
+        told.append(to_numpy(optimizer.learning_rate) / 0.01)
+        taken.append(step(optimizer, variable, [-1.0])[0] / (0.01 * 0.1))
     expected = [0.25, 0.75, *np.arange(7.5, 0, -1) / 8, 1]
-    np.testing.assert_allclose(rates, expected, rtol=1e-3)
+    np.testing.assert_allclose([told, taken], [expected] * 2, rtol=1e-3)
+
+
+def test_the_schedule_serves_any_optimizer():
+    variable = keras.Variable(np.zeros(1, "float32"))
+    optimizer = keras.optimizers.SGD(WarmupDecay(2, steps=4, warmup=0.5))
+    optimizer = keras.optimizers.deserialize(keras.optimizers.serialize(optimizer))
+    assert [step(optimizer, variable, [-1.0])[0] for _ in range(4)] == [0.5, 1.5, 1.5, 0.5]
+
+
+def test_a_layers_name_plays_no_part_in_a_role():
+    changes = []
+    for name in ("mix", "multi_head_stem_gamma"):
+        keras.utils.set_random_seed(0)
+        layer = hxzoo.layers.PHBcosDense(4, name=name)
+        layer.build((1, 6))
+        muon = Muon(0.01, rates={"stem": 5, "gamma|head": 3})
+        changes.append(step(muon, layer.components, np.arange(24).reshape(6, 4) % 5))
+    np.testing.assert_array_equal(*changes)

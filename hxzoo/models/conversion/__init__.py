@@ -4,6 +4,6 @@
 original, the converted one, and one that fades between them, which `recovery` trains.
 """
 
-from hxzoo.models.conversion.converted import Converted, convert
+from hxzoo.models.conversion.converted import convert
 
-__all__ = ["Converted", "convert"]
+__all__ = ["convert"]

@@ -1,7 +1,8 @@
-"""`convert`, and the classifier that it returns."""
+"""`convert`."""
 
 import os
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import keras
@@ -11,7 +12,6 @@ from hxzoo import data
 from hxzoo.arguments import whole
 from hxzoo.graph.config import resolve_dtype
 from hxzoo.layers.hypercomplex import resolve_algebra
-from hxzoo.models import streams
 from hxzoo.models.blocks import Blocks
 from hxzoo.models.classifier import Classifier
 from hxzoo.models.conversion.building import Builder
@@ -19,30 +19,30 @@ from hxzoo.models.conversion.from_keras import read_keras
 from hxzoo.models.conversion.from_timm import read_timm
 from hxzoo.models.conversion.recovery import Recovery
 from hxzoo.saving.record import Record
-from hxzoo.typing import Tensor
+from hxzoo.typing import Ints, Path, Tensor
 
 _REAL_RATE, _HYPERCOMPLEX_RATE = 0.01, 0.018  # a Kronecker sum starts further from the original
-_STREAMED_IMAGES = 2048
 
 
 def convert(
-    model: Any,
+    model: keras.Model | Path,
     n: int = 1,
     b: float | None = 2,
     *,
-    algebra: Any = "learned",
+    algebra: str | Tensor = "learned",
     num_classes: int | None = None,
     class_names: Sequence[str] | None = None,
-    preprocess: Callable[[np.ndarray], Any] | None = None,
-    image_size: Any = None,
+    preprocess: Callable[[np.ndarray], Tensor] | None = None,
+    image_size: Ints | None = None,
     smooth: bool = True,
     recovery_steps: int = 600,
-    dtype: Any = None,
+    dtype: str | None = None,
 ) -> Classifier:
     """Turn a trained CNN into a compiled B-cos and/or PH classifier, to `fit`.
 
     At n = 1 the result starts with the original's logits; otherwise each kernel starts as its
-    nearest Kronecker sum. Its first `fit` begins with a recovery: see `Converted`.
+    nearest Kronecker sum. Its first `fit` begins with a recovery: see `Classifier.recover`.
+    Until then it can be neither explained nor saved.
 
     Args:
         model: a functional or sequential Keras model, which is left as it is; or a timm ResNet or
@@ -80,100 +80,29 @@ def convert(
         plan.class_names = list(class_names)
     parts = Blocks(n, algebra, b, dtype=resolve_dtype(dtype))
     builder = Builder(plan, parts, smooth and b is not None)
-    unchanged = n == 1 and b is None
-    result = builder.classifier(Classifier if unchanged else Converted, num_classes)
-    if not unchanged:
+    result = builder.classifier(Classifier, num_classes)
+    if plan.head is None:
+        result.head.clear()
+    if n > 1 or b is not None:
         rate = _REAL_RATE if n == 1 else _HYPERCOMPLEX_RATE
-        # Out of sight of Keras's tracking: the classifier's weights are those that it will keep.
-        vars(result)["_pending"] = Recovery(builder, result), recovery_steps, rate
-    result.start_from(Record(plan.name))
+        result.pending = _Pending(Recovery(builder, result), rate)
+    result.origin = Record(plan.name)
+    result.recipe = replace(result.recipe.for_fine_tuning(result), recovery_steps=recovery_steps)
+    result.compile()
     return result
 
 
-class Converted(Classifier):
-    """A classifier that has yet to `recover`, which its first `fit` does by itself.
+@dataclass(frozen=True)
+class _Pending:
+    """Until it has run, the classifier predicts as the starting point does."""
 
-    Until then it predicts as the starting point does, and can be neither explained nor saved.
-    Afterwards it is a plain `Classifier`, with nothing left of the original.
-    """
+    recovery: Recovery
+    rate: float
 
-    def recover(
-        self,
-        images: Any,
-        steps: int | None = None,
-        *,
-        batch_size: int | None = None,
-        learning_rate: float | None = None,
-        checkpoints: str | os.PathLike[str] | None = None,
-        **options: Any,
-    ) -> None:
-        """Fade the cosine factor in and the biases out, while matching the original's feature maps.
+    def logits(self, model: Classifier, images: Tensor) -> Tensor:
+        outputs = self.recovery.student(images, training=False)
+        return outputs["logits"] if "logits" in outputs else model.head(outputs["maps"][-1])
 
-        Args:
-            images: anything that `hxzoo.data.load` takes or returns. Labels are not used.
-            steps: the number of batches; by default `convert`'s `recovery_steps`.
-            checkpoints: a folder from which the same call resumes, if it is interrupted.
-            **options: `verbose` and `callbacks`, as in `fit`.
-        """
-        recovery, usual_steps, rate = self._pending
-        size = self.image_size
-        if not isinstance(images, data.Dataset):
-            if size is None and np.ndim(images) > 2:
-                size = images.shape[1:3]
-            images = data.load(images)
-        steps = whole("steps", usual_steps if steps is None else steps)
-        dataset = images.for_training(size, batch_size)
-        recovery.run(dataset, steps, learning_rate or rate, checkpoints, **options)
-        recovery.hand_over(self)
-        for stale in ("_pending", "_inference"):
-            self.__dict__.pop(stale, None)
-        self.train_function = self.test_function = self.predict_function = None
-        object.__setattr__(self, "__class__", Classifier)
-
-    def fit(self, x: Any = None, y: Any = None, *args: Any, **kwargs: Any) -> Any:
-        """`recover` on these pictures, then fit as any classifier does."""
-        kwargs |= zip(("batch_size", "epochs", "verbose", "callbacks"), args, strict=False)
-        images, _ = self._checked(x, y, training=True)  # wrong labels fail before the wait
-        if not isinstance(images, np.ndarray | data.Dataset):
-            x, seen = streams.peek(images, _STREAMED_IMAGES)
-            images = np.concatenate([pair[0] for pair in seen])
-        elif share := kwargs.get("validation_split"):
-            if isinstance(images, np.ndarray):
-                images = images[: int(len(images) * (1 - share))]
-            else:
-                images = images.hold_out(share)[0]
-        verbose = kwargs.get("verbose", "auto")
-        if verbose:
-            print("First, recovering the original's features in the converted layers.")
-        self.recover(images, batch_size=kwargs.get("batch_size"), verbose=verbose)
-        return self.fit(x, y, **kwargs)
-
-    def _mode(self, training: Any) -> dict[str, Any]:
-        if training:
-            self.check_recovered("trained in a loop of your own")
-        return super()._mode(training)
-
-    def call(self, inputs: Tensor, training: bool | None = None, mask: Any = None) -> Tensor:
-        outputs = self._pending[0].student(inputs, training=False)
-        if "logits" in outputs:
-            return outputs["logits"]
-        x = outputs["maps"][-1]
-        for name in ("head_conv", "head_pool", "head_logits"):
-            x = self.get_layer(name)(x)
-        return x
-
-    def check_recovered(self, action: str) -> None:
-        """Refuse what only a recovered model can do."""
-        raise ValueError(
-            f"This converted model cannot be {action} yet: it has not recovered from its "
-            "conversion. Call `fit(images, labels)`, or `recover(images)` without labels."
-        )
-
-    def with_new_head(self, *args: Any, **kwargs: Any) -> Any:
-        self.check_recovered("given a new head (but see `convert`'s `num_classes`)")
-
-    def save_weights(self, *args: Any, **kwargs: Any) -> None:
-        self.check_recovered("saved")
-
-    def get_config(self) -> Any:
-        self.check_recovered("saved")
+    def run(self, model: Classifier, images: data.Dataset, steps: int, **options: Any) -> None:
+        self.recovery.run(images, steps, options.pop("rate") or self.rate, **options)
+        self.recovery.hand_over(model)

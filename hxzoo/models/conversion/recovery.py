@@ -1,7 +1,8 @@
 """Training a converted network to give the original's feature maps and logits, without labels."""
 
 import math
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import keras
@@ -10,10 +11,12 @@ from keras import ops
 
 from hxzoo import data
 from hxzoo.data.augment import Augment
+from hxzoo.finetune.compiling import stem_weights
 from hxzoo.graph.inference import compiled
 from hxzoo.models.checkpoints import fit_resumably
 from hxzoo.models.classifier import Classifier
 from hxzoo.models.conversion.building import Builder
+from hxzoo.models.conversion.fading import FadingHead, FadingNorm
 from hxzoo.ops import epsilon
 from hxzoo.optimizers.muon import Annealing, Muon
 from hxzoo.typing import Tensor
@@ -31,12 +34,30 @@ _SWAPS = [_SAME[order] for order in ([1, 2, 0], [2, 1, 0], [0, 2, 1])]
 _RECOLOURINGS = np.array([*[_SAME] * 6, _GREY, *_SWAPS], "float32")
 
 
-class Recovery(keras.Model):
-    """Pictures -> how far the student's maps and logits are from the teacher's, for each.
+@dataclass(frozen=True)
+class _Norms:
+    """The student's norms, and a model that gives the original's outputs at their places."""
 
-    Attributes:
-        start: pictures -> the student's logits, or None if the original's head is not kept.
-    """
+    probe: keras.Model
+    layers: Mapping[str, FadingNorm]
+
+    def calibrate(self, images: np.ndarray) -> None:
+        """Have each norm, on batch statistics, give what the original gives on this data."""
+        if self.probe is None:
+            return
+
+        def moments(images: Tensor) -> list[Tensor]:
+            maps = keras.tree.flatten(self.probe(images, training=False))
+            return [ops.stack(ops.moments(ops.cast(x, "float32"), (0, 1, 2))) for x in maps]
+
+        found = compiled(self.probe, "moments", moments)(images)
+        for norm, pair in zip(self.layers.values(), found, strict=True):
+            mean, variance = ops.convert_to_numpy(pair)
+            norm.calibrate(mean, np.sqrt(np.maximum(variance, 0)))
+
+
+class Recovery(keras.Model):
+    """Images -> how far the student's maps and logits are from the teacher's, for each."""
 
     def __init__(self, builder: Builder, target: Classifier) -> None:
         super().__init__(dtype="float32", name="recovery")
@@ -53,11 +74,9 @@ class Recovery(keras.Model):
         self.teacher.trainable = False
         self.fade: Any = fading.fade
         self.step = self.add_weight((), "zeros", trainable=False, name="step")
-        self.steps = 1
+        self.steps, self._narrow = 1, target.head.conv.compute_dtype == "bfloat16"
         normed = [teacher.maps[name] for name in student.norms]
-        probe = keras.Model(teacher.images, normed) if normed else None
-        self.__dict__["_probe"] = probe  # out of sight of Keras's tracking
-        self.__dict__["_norms"] = list(student.norms.values())
+        self._norms = _Norms(keras.Model(teacher.images, normed) if normed else None, student.norms)
         self.built = True
 
     def call(self, images: Tensor, training: bool = False) -> Tensor:
@@ -83,14 +102,17 @@ class Recovery(keras.Model):
         self, dataset: data.Dataset, steps: int, rate: float, folder: Any, **options: Any
     ) -> None:
         """Train for `steps`, rounded up to fill the epochs; resumably if there is a `folder`."""
-        settings = {"steps": steps, "rate": rate, "examples": dataset.num_examples}
+        settings: dict[str, Any] = {"steps": steps, "rate": rate, "examples": dataset.num_examples}
         settings |= {"batch_size": dataset.batch_size, "image_size": dataset.image_size}
         epochs = max(steps // max(len(dataset), _SHORTEST_EPOCH), 1)
         batches = _repeated(dataset, math.ceil(steps / epochs))
         self.steps = epochs * len(batches)
         self.step.assign(0)
-        self._calibrate(batches[0][0])
-        self.compile(Muon(rate), loss=lambda _, distances: distances)
+        self._norms.calibrate(batches[0][0])
+        muon = Muon(rate, precision="bfloat16" if self._narrow else "float32")
+        heads = [layer for layer in self.student.layers if isinstance(layer, FadingHead)]
+        muon.set_places(stem=stem_weights(self.student), head=[w for x in heads for w in x.weights])
+        self.compile(muon, loss=lambda _, distances: distances)
         callbacks = [Annealing(), keras.callbacks.LambdaCallback(on_epoch_begin=batches.set_epoch)]
         options |= {"epochs": epochs, "shuffle": False}
         options["callbacks"] = [*callbacks, *options.get("callbacks", ())]
@@ -98,20 +120,6 @@ class Recovery(keras.Model):
             self.fit(batches, **options)
         else:
             fit_resumably(self, batches, folder=folder, settings=settings, every=30, **options)
-
-    def _calibrate(self, images: np.ndarray) -> None:
-        """Have each norm, going by the batch, give what the original gives on this data."""
-        if self._probe is None:
-            return
-
-        def moments(images: Tensor) -> list[Tensor]:
-            maps = keras.tree.flatten(self._probe(images, training=False))
-            return [ops.stack(ops.moments(ops.cast(x, "float32"), (0, 1, 2))) for x in maps]
-
-        found = compiled(self._probe, "moments", moments)(images)
-        for norm, pair in zip(self._norms, found, strict=True):
-            mean, variance = ops.convert_to_numpy(pair)
-            norm.calibrate(mean, np.sqrt(np.maximum(variance, 0)))
 
     def hand_over(self, target: Classifier) -> None:
         """Copy the student's weights to the layers of the same names, less those that faded out."""

@@ -1,4 +1,4 @@
-"""Fine-tuning a preset: the start of a new head, and norms that keep their statistics."""
+"""Fine-tuning a preset: the initialisation of a new head, and norms that keep their statistics."""
 
 from pathlib import Path
 
@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import hxzoo
-from hxzoo.models import head_start
+from hxzoo.finetune import head_init
 
 PRESET = Path(__file__).parents[1] / "fixtures" / "preset_v1"  # tells red, green and blue
 RNG = np.random.default_rng(0)
@@ -45,7 +45,7 @@ def test_its_kernel_solves_the_ridge_regression(model):
 
 
 @only_once
-def test_the_gain_makes_up_for_faint_features_also_in_the_torch_twin():
+def test_the_gain_makes_up_for_faint_features():
     model = hxzoo.from_preset(PRESET, num_classes=3)
     for name in ("block1_norm2", "block1_shortcut_norm"):
         model.get_layer(name).gamma.assign(model.get_layer(name).gamma / 100)
@@ -53,8 +53,6 @@ def test_the_gain_makes_up_for_faint_features_also_in_the_torch_twin():
     model.fit(IMAGES, LABELS, verbose=0)
     assert model.get_layer("head_logits").factor > 10
     np.testing.assert_array_equal(model.predict(IMAGES) > 0, np.eye(3)[LABELS])
-    twin = hxzoo.metrics.methods.twin_of(model, IMAGES)
-    np.testing.assert_allclose(twin(twin.encode(IMAGES)), model.predict(IMAGES), atol=1e-3)
 
 
 @only_once
@@ -83,8 +81,8 @@ def test_one_logit_and_several_labels():
 
 @only_once
 def test_the_sample_holds_rare_classes_and_stands_for_the_whole(monkeypatch):
-    monkeypatch.setattr(head_start, "IMAGES", 6)
-    batches, weights = head_start.sample(hxzoo.data.load((IMAGES, np.arange(48) // 46)), None)
+    monkeypatch.setattr(head_init, "IMAGES", 6)
+    batches, weights = head_init.sample(hxzoo.data.load((IMAGES, np.arange(48) // 46)), None)
     [(_, labels)] = batches
     assert np.bincount(labels).tolist() == [4, 2]
     assert np.bincount(labels, weights).tolist() == [46, 2]
@@ -122,5 +120,34 @@ def test_a_presets_norms_keep_their_statistics_and_learn_their_scale(adapt, tmp_
 
 
 @only_once
-def test_random_weights_go_by_the_batch():
+def test_random_weights_use_batch_statistics():
     assert hxzoo.from_preset(PRESET, num_classes=2, load_weights=False).adapt_norms
+
+
+@pytest.mark.parametrize("how", ["preset", "half", "keras", "weights"])
+def test_a_head_that_is_saved_untrained_is_still_initialised(model, how, tmp_path):
+    new = hxzoo.from_preset(PRESET, num_classes=3)
+    if how == "keras":
+        new.save(tmp_path / "a.keras")
+        new = keras.saving.load_model(tmp_path / "a.keras")
+    elif how == "weights":
+        new.save_weights(tmp_path / "a.weights.h5")
+        new.fit(IMAGES, LABELS[::-1].copy(), verbose=0)
+        new.compile()
+        new.load_weights(tmp_path / "a.weights.h5")
+    else:
+        new.save_to_preset(tmp_path, half=how == "half")
+        new = hxzoo.from_preset(tmp_path)
+    new.compile(keras.optimizers.SGD(0.0))
+    new.fit(IMAGES, LABELS, verbose=0)
+    np.testing.assert_allclose(new.predict(IMAGES), model.predict(IMAGES), rtol=2e-3)  # float16
+
+
+@only_once
+def test_a_head_that_was_trained_by_single_steps_is_left_alone():
+    model = hxzoo.from_preset(PRESET, num_classes=3)
+    model.train_on_batch(IMAGES, LABELS)
+    expected = model.predict(IMAGES)
+    model.compile(keras.optimizers.SGD(0.0))
+    model.fit(IMAGES, LABELS, verbose=0)
+    np.testing.assert_allclose(model.predict(IMAGES), expected, atol=1e-6)

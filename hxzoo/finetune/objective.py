@@ -10,7 +10,8 @@ from hxzoo.typing import Tensor
 register = keras.saving.register_keras_serializable(package="hxzoo")
 
 
-def _rows(labels: Tensor, logits: Tensor) -> Tensor:
+def target_rows(labels: Tensor, logits: Tensor) -> Tensor:
+    """Class numbers or rows of targets, as rows in the shape of `logits`."""
     if len(labels.shape) == len(logits.shape) and labels.shape[-1] in (None, logits.shape[-1]):
         return ops.cast(labels, logits.dtype)
     labels = ops.reshape(ops.cast(labels, "int32"), (-1, 1))
@@ -35,7 +36,7 @@ class SigmoidCrossentropy(keras.losses.Loss):
         self.off_target = off_target
 
     def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
-        targets = ops.maximum(_rows(y_true, y_pred), self.off_target)
+        targets = ops.maximum(target_rows(y_true, y_pred), self.off_target)
         return ops.mean(ops.softplus(y_pred) - targets * y_pred, axis=-1)
 
     def get_config(self) -> dict[str, Any]:
@@ -44,17 +45,26 @@ class SigmoidCrossentropy(keras.losses.Loss):
 
 @register
 class Accuracy(keras.metrics.Mean):
-    """How often the largest logit is a label of the image. A single logit is read by its sign."""
+    """How often the largest logit is the image's class. A single logit is read by its sign.
 
-    def __init__(self, name: str = "accuracy", dtype: Any = None) -> None:
+    Args:
+        multi_label: read every logit by its sign, and give the share of labels that are right.
+    """
+
+    def __init__(
+        self, name: str = "accuracy", dtype: str | None = None, multi_label: bool = False
+    ) -> None:
         super().__init__(name=name, dtype=dtype)
+        self.multi_label = multi_label
 
     def update_state(self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor = None) -> None:
         y_pred = ops.convert_to_tensor(y_pred)
-        targets = _rows(ops.convert_to_tensor(y_true), y_pred)
-        if y_pred.shape[-1] > 1:
-            targets = ops.take_along_axis(targets, ops.argmax(y_pred, -1)[:, None], axis=-1)
-            right = targets >= 0.5
-        else:
+        targets = target_rows(ops.convert_to_tensor(y_true), y_pred)
+        if self.multi_label or y_pred.shape[-1] == 1:
             right = ops.equal(targets >= 0.5, y_pred > 0)
-        super().update_state(ops.cast(right[:, 0], self.dtype), sample_weight)
+        else:
+            right = ops.take_along_axis(targets, ops.argmax(y_pred, -1)[:, None], axis=-1) >= 0.5
+        super().update_state(ops.mean(ops.cast(right, self.dtype), axis=-1), sample_weight)
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"multi_label": self.multi_label}

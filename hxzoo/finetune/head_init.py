@@ -2,13 +2,13 @@
 
 Gradient steps are slow to train a random B-cos head: its cosines start near zero, and so do its
 gradients. And a backbone's features may be too faint for any head of unit norm to answer firmly.
-So the head starts as a ridge regression, under the gain that suits it best.
+So the head is initialised by a ridge regression, under the gain that suits it best.
 """
 
 import itertools
 from collections.abc import Iterable, Iterator
-from typing import Any
 
+import keras
 import numpy as np
 from keras import ops
 from scipy import linalg, optimize
@@ -16,9 +16,10 @@ from scipy import linalg, optimize
 from hxzoo import data
 from hxzoo.backend.hooks import to_numpy
 from hxzoo.data import distribution
+from hxzoo.data.images import Size
 from hxzoo.data.labels import as_labels, as_rows
+from hxzoo.finetune.objective import SigmoidCrossentropy
 from hxzoo.graph.inference import compiled
-from hxzoo.models.objective import SigmoidCrossentropy
 from hxzoo.ops import epsilon
 
 IMAGES = 1024
@@ -32,7 +33,7 @@ _BATCH = 32
 Batch = tuple[np.ndarray, np.ndarray]
 
 
-def sample(dataset: data.Dataset, size: Any) -> tuple[Iterator[Batch], np.ndarray]:
+def sample(dataset: data.Dataset, size: Size | None) -> tuple[Iterator[Batch], np.ndarray]:
     """Batches that take the classes in turn, and how many examples each of theirs stands for."""
     classes = _classes(np.asarray(dataset.labels))
     order = np.random.default_rng(0).permutation(len(classes))
@@ -46,8 +47,11 @@ def sample(dataset: data.Dataset, size: Any) -> tuple[Iterator[Batch], np.ndarra
     return iter(data.Dataset(source, size, _BATCH, workers=dataset.threads)), stands_for
 
 
-def start(
-    model: Any, batches: Iterable[Batch], weights: Any, class_weight: dict[int, float] | None
+def initialise(
+    model: keras.Model,
+    batches: Iterable[Batch],
+    weights: np.ndarray,
+    class_weight: dict[int, float] | None,
 ) -> None:
     """Set the head of a classifier from batches of (images, labels), with a weight an example."""
     adapt = model.adapt_norms  # as in the steps that follow
@@ -62,9 +66,9 @@ def start(
         targets.append(as_rows(as_labels(labels, model.num_classes), model.num_classes))
     x, rows = np.concatenate(means), np.concatenate(targets)
     weights = weights * np.array([(class_weight or {}).get(c, 1) for c in _classes(rows)])
-    if not np.isfinite(x).all() or not weights.sum() > 0:  # `fit` has its own word for these
+    if not np.isfinite(x).all() or not weights.sum() > 0:  # `fit` reports these itself
         return
-    conv, last = model.get_layer("head_conv"), model.get_layer("head_logits")
+    conv, last = model.head.conv, model.head.logits
     kernel = _ridge(x, 2 * rows - 1, weights / weights.sum())
     if hasattr(conv, "max_out"):
         kernel = np.repeat(
@@ -82,7 +86,8 @@ def start(
             return float(ops.convert_to_numpy(loss(rows[kept], logits, weights[kept])))
 
         best = optimize.minimize_scalar(error, bounds=np.log(_GAINS), options={"xatol": 0.01})
-    last.gain.assign(np.exp(best.x))
+    if last.gain is not None:
+        last.gain.assign(np.exp(best.x))
 
 
 def _classes(labels: np.ndarray) -> np.ndarray:

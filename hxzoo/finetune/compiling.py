@@ -1,0 +1,83 @@
+"""From a classifier's recipe, and the arguments of its `compile`, to those of Keras's."""
+
+import contextlib
+import copy
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+
+from hxzoo.finetune.objective import Accuracy, SigmoidCrossentropy
+from hxzoo.finetune.recipe import OPTIMIZER_PARTS
+from hxzoo.finetune.stock import OnProbabilities, loss_on_logits, metric_on_logits
+from hxzoo.graph.walk import operations
+from hxzoo.optimizers.muon import muons_of
+
+
+def stem_weights(model: keras.Model) -> list[keras.Variable]:
+    """The weights of a model's first layer with a kernel, and of the norm that follows it."""
+    weighted = [layer for layer in operations(model) if getattr(layer, "weights", None)]
+    kernels = [any(len(w.shape) > 1 for w in layer.weights) for layer in weighted]
+    first = kernels.index(True)
+    end = first + 1 + (kernels[first + 1 : first + 2] == [False])
+    return [weight for layer in weighted[:end] for weight in layer.weights]
+
+
+class Compiled:
+    """What a classifier was last compiled with, so that a change to its recipe can be followed."""
+
+    def __init__(self) -> None:
+        self.given: dict[str, Any] = {}
+        self.recipe: dict[str, Any] = {}
+
+    def arguments(self, model: keras.Model, given: dict[str, Any]) -> dict[str, Any]:
+        """The arguments of Keras's `compile`, for those that a user gave to the classifier's."""
+        policy = model.head.conv.dtype_policy
+        precision = "bfloat16" if policy.compute_dtype == "bfloat16" else "float32"
+        optimizer = keras.optimizers.get(given["optimizer"] or model.recipe.optimizer(precision))
+        for muon in muons_of(optimizer):
+            muon.set_places(stem=stem_weights(model), head=model.head.conv.weights)
+        scaled = isinstance(optimizer, keras.optimizers.LossScaleOptimizer)
+        if given["auto_scale_loss"] and policy.name == "mixed_float16" and not scaled:
+            optimizer = keras.optimizers.LossScaleOptimizer(optimizer, name="loss_scale_optimizer")
+        loss = keras.tree.map_structure(loss_on_logits, given["loss"] or SigmoidCrossentropy())
+        metrics = {
+            name: given[name] and keras.tree.map_structure(metric_on_logits, given[name])
+            for name in ("metrics", "weighted_metrics")
+        }
+        self.given = given | metrics | {"loss": loss}
+        self.recipe = copy.deepcopy(model.recipe.get_config())
+        self.set_task(model, model.multi_label)
+        return self.given | {"optimizer": optimizer}
+
+    def set_task(self, model: keras.Model, multi_label: bool) -> None:
+        """Tell the metrics whether an image may have any number of labels."""
+        metrics = [self.given.get(name) for name in ("metrics", "weighted_metrics")]
+        for metric in keras.tree.flatten(metrics):
+            if isinstance(metric, Accuracy | OnProbabilities) and metric.multi_label != multi_label:
+                metric.multi_label = multi_label
+                model.train_function = model.test_function = None
+
+    def update(self, model: keras.Model) -> None:
+        """Follow the recipe. A change to its optimizer's parts replaces a `Muon` with a new one."""
+        now = copy.deepcopy(model.recipe.get_config())
+        if self.given and now != self.recipe:
+            changed = [part for part in OPTIMIZER_PARTS if now[part] != self.recipe[part]]
+            if changed and not muons_of(model.optimizer):
+                raise ValueError(
+                    f"`recipe.{changed[0]}` is for the default optimizer, and this model was "
+                    "compiled with another. Change that optimizer, or call `compile()` again."
+                )
+            if changed:
+                model.compile(**self.given | {"optimizer": None})
+            self.recipe, model.train_function = now, None
+        self.set_task(model, model.multi_label)
+
+    @contextlib.contextmanager
+    def running(self, model: keras.Model) -> Iterator[None]:
+        """The scope of a `fit`. However that ends, the learning rate is the peak again."""
+        try:
+            yield
+        finally:
+            for muon in muons_of(model.optimizer):
+                muon.anneal(0, 0)

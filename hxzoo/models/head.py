@@ -1,0 +1,63 @@
+"""A classifier's last layers."""
+
+import math
+from dataclasses import dataclass
+
+import keras
+import numpy as np
+
+from hxzoo import layers
+from hxzoo.typing import Tensor
+
+_SCALE = 100  # the logit of features of unit size that align fully with a class
+_BLANK = 2**-7
+
+
+@dataclass(frozen=True)
+class Head:
+    """From a feature map (B, H, W, C) to logits (B, classes).
+
+    Attributes:
+        conv: the 1×1 convolution that gives each class's evidence at each place.
+        pool: its spatial mean.
+        logits: the `LogitLayer`.
+    """
+
+    conv: layers.PHBcosConv2D | layers.PHConv2D
+    pool: keras.layers.GlobalAveragePooling2D
+    logits: layers.LogitLayer
+
+    @staticmethod
+    def build(
+        channels: int,
+        classes: int,
+        b: float | None,
+        max_out: int,
+        linear: bool,
+        logits: layers.LogitLayer,
+        dtype: str | keras.DTypePolicy | None,
+    ) -> "Head":
+        """The arguments are those of `Classifier`."""
+        options = {"padding": "same", "data_format": "channels_last", "dtype": dtype}
+        conv: layers.PHBcosConv2D | layers.PHConv2D
+        if b is None or linear:
+            conv = layers.PHConv2D(classes, 1, use_bias=not linear, name="head_conv", **options)
+        else:
+            options |= {"b": b, "max_out": max_out, "scale": _SCALE / math.sqrt(channels)}
+            conv = layers.PHBcosConv2D(classes, 1, name="head_conv", **options)
+        pool = keras.layers.GlobalAveragePooling2D(
+            "channels_last", dtype=logits.dtype, name="head_pool"
+        )
+        return Head(conv, pool, logits)
+
+    def __call__(self, features: Tensor) -> Tensor:
+        return self.logits(self.pool(self.conv(features)))
+
+    def clear(self) -> None:
+        """Give every class the same filter, so that the head says nothing until it is trained."""
+        self.conv.components.assign(np.full(self.conv.components.shape, _BLANK))
+
+    @property
+    def is_blank(self) -> bool:
+        """Whether all its filters' weights are equal, as no training leaves them."""
+        return not np.ptp(self.conv.components.numpy())
