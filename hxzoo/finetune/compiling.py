@@ -3,15 +3,19 @@
 import contextlib
 import copy
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 
+from hxzoo.explanations.checks import explains_pixels
+from hxzoo.finetune.alignment import alignment_loss
+from hxzoo.finetune.masks import swap_loss
 from hxzoo.finetune.objective import Accuracy, SigmoidCrossentropy
 from hxzoo.finetune.recipe import OPTIMIZER_PARTS
 from hxzoo.finetune.stock import OnProbabilities, loss_on_logits, metric_on_logits
 from hxzoo.graph.walk import operations
 from hxzoo.optimizers.muon import muons_of
+from hxzoo.typing import Tensor
 
 
 def stem_weights(model: keras.Model) -> list[keras.Variable]:
@@ -23,12 +27,29 @@ def stem_weights(model: keras.Model) -> list[keras.Variable]:
     return [weight for layer in weighted[:end] for weight in layer.weights]
 
 
+class Losses(NamedTuple):
+    """The recipe's own terms of the training loss. `pairs` is that of `Swapped` batches."""
+
+    alignment: float = 0
+    masks: float = 0
+    pairs: int = 0
+
+    def __call__(
+        self, model: keras.Model, x: Tensor, y: Tensor, logits: Tensor, weights: Tensor
+    ) -> Tensor:
+        total = self.masks * swap_loss(logits, self.pairs) if self.pairs else 0.0
+        if self.alignment:
+            total += self.alignment * alignment_loss(model, x, y, logits, weights, 2 * self.pairs)
+        return total
+
+
 class Compiled:
     """What a classifier was last compiled with, so that a change to its recipe can be followed."""
 
     def __init__(self) -> None:
         self.given: dict[str, Any] = {}
         self.recipe: dict[str, Any] = {}
+        self.losses = Losses()
 
     def arguments(self, model: keras.Model, given: dict[str, Any]) -> dict[str, Any]:
         """The arguments of Keras's `compile`, for those that a user gave to the classifier's."""
@@ -58,7 +79,7 @@ class Compiled:
                 metric.multi_label = multi_label
                 model.train_function = model.test_function = None
 
-    def update(self, model: keras.Model) -> None:
+    def update(self, model: keras.Model, pairs: int = 0) -> None:
         """Follow the recipe. A change to its optimizer's parts replaces a `Muon` with a new one."""
         now = copy.deepcopy(model.recipe.get_config())
         if self.given and now != self.recipe:
@@ -72,10 +93,16 @@ class Compiled:
                 model.compile(**self.given | {"optimizer": None})
             self.recipe, model.train_function = now, None
         self.set_task(model, model.multi_label)
+        # A head alone cannot change the weights' colours, so its steps stay cheap.
+        aligns = model.recipe.alignment and model.backbone.trainable_weights
+        alignment = model.recipe.alignment if aligns and explains_pixels(model) else 0
+        if (losses := Losses(alignment, model.recipe.masks, pairs)) != self.losses:
+            self.losses, model.train_function = losses, None
 
     @contextlib.contextmanager
-    def running(self, model: keras.Model) -> Iterator[None]:
+    def running(self, model: keras.Model, pairs: int) -> Iterator[None]:
         """The scope of a `fit`. However that ends, the learning rate is the peak again."""
+        self.update(model, pairs)
         try:
             yield
         finally:

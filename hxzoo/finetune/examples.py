@@ -91,7 +91,7 @@ class Examples:
         whole = data.load((self.x, self.y), image_size=self.x.shape[1:3], augment="none")
         if self.weights is None:
             return whole
-        return whole.take(self.weights.reshape(len(self.weights), -1).any(axis=1))
+        return whole.take(np.flatnonzero(self.weights.reshape(len(self.weights), -1).any(axis=1)))
 
     def sharded(self, training: bool) -> Self:
         """Arrays as a dataset where several devices share a batch, so that it divides evenly."""
@@ -111,7 +111,10 @@ class Examples:
 
 
 def class_weights(
-    model: keras.Model, given: Mapping[Any, float] | None, labels: np.ndarray | None, ratio: float
+    model: keras.Model,
+    given: Mapping[Any, float] | None,
+    labels: np.ndarray | None,
+    ratio: float | None,
 ) -> dict[int, float] | None:
     """The user's weights, by class number or name; or else those that balance `labels`."""
     if given is None:

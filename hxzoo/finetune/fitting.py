@@ -15,6 +15,7 @@ from hxzoo.data.levels import Levels
 from hxzoo.finetune import head_init
 from hxzoo.finetune.divergence import StopIfDiverged
 from hxzoo.finetune.examples import Examples, class_weights
+from hxzoo.finetune.masks import Swapped
 from hxzoo.optimizers import Annealing
 
 _STREAMED_IMAGES = 2048  # the most of a stream that a recovery learns from
@@ -27,11 +28,13 @@ class Run:
     Attributes:
         train, held_out: its examples, with the model's classes.
         options: the arguments for Keras's `fit`.
+        pairs: the masked images that each batch gains, each with a swapped copy.
     """
 
     train: Examples
     held_out: Examples | None
     options: dict[str, Any]
+    pairs: int
 
 
 def prepare(model: keras.Model, options: dict[str, Any]) -> Run:
@@ -60,12 +63,6 @@ def prepare(model: keras.Model, options: dict[str, Any]) -> Run:
             print("First, recovering the original's features in the converted layers.")
         settings = {name: options[name] for name in ("batch_size", "verbose")}
         model.recover(seen or train.dataset(), **settings)
-    if needs_head:
-        head_init.initialise(
-            model, *head_init.sample(seen or train.dataset(), model.image_size), weights
-        )
-    model.apply_recipe()
-
     fed, callbacks = train.sharded(training=True), _callbacks(model, options["callbacks"])
     options = options | {"x": fed.x, "y": fed.y, "sample_weight": fed.weights}
     options |= {"class_weight": weights, "callbacks": callbacks, "validation_split": 0.0}
@@ -73,14 +70,21 @@ def prepare(model: keras.Model, options: dict[str, Any]) -> Run:
         size = options["validation_batch_size"] or options["batch_size"]
         x, y, sample_weight = held_out.for_keras(model, size)
         options["validation_data"] = x if y is None else (x, y, sample_weight)
+    swapped = None
     if fed.is_dataset:
         shuffle = bool(fed.x.shuffle or options["shuffle"])
         size = options["batch_size"]
         batches = fed.x.for_training(model.image_size, size, shuffle, augment=recipe.augment)
         callbacks.append(_Epochs(batches))
+        swapped = Swapped(batches) if recipe.masks and batches.has_mask is not None else None
         # It shuffles itself, alike in a resumed run.
-        options |= {"x": batches, "batch_size": None, "shuffle": False}
-    return Run(train, held_out, options)
+        options |= {"x": swapped or batches, "batch_size": None, "shuffle": False}
+    if needs_head:
+        sample = head_init.sample(seen or train.dataset(), model.image_size)
+        if swapped:  # on the images as they are, a head would take up their shortcuts at once
+            sample = swapped.sample(len(sample[1]))
+        head_init.initialise(model, *sample, weights)
+    return Run(train, held_out, options, swapped.pairs if swapped else 0)
 
 
 def _split(

@@ -42,6 +42,8 @@ class Recipe:
     balance: float | None = _part(1.25, "weight the classes once their sizes differ by this ratio")
     initialise_head: bool = _part(False, "solve for a new head by ridge regression first")
     adapt_norms: bool = _part(True, "use batch statistics; False keeps the stored ones")
+    alignment: float = _part(0.2, "the weight of the loss that makes explanations show the image")
+    masks: float = _part(1.0, "the weight of the loss that confines evidence to the data's masks")
     recovery_steps: int = _part(600, "of a converted model's recovery, before its first fit")
     refuse_overlap: bool = _part(True, "refuse validation images that are also trained on")
     stop_on_divergence: bool = _part(True, "raise an error once the loss is not finite")
@@ -103,5 +105,6 @@ class Recipe:
     def from_config(cls, config: dict[str, Any]) -> Self:
         config = keras.saving.deserialize_keras_object(dict(config))
         if isinstance(augment := config.get("augment"), dict):
-            config["augment"] = Augment(**augment | {"magnitude": tuple(augment["magnitude"])})
+            augment["magnitude"] = tuple(augment["magnitude"])
+            config["augment"] = Augment(**augment)
         return cls(**config)

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 import keras
 import numpy as np
+from keras import ops
 
 from hxzoo import data, layers
 from hxzoo.arguments import whole
@@ -214,6 +215,19 @@ class Classifier(keras.Model):
         """Carry changes to the recipe into the compiled model, as `fit` does by itself."""
         self._compiled_for.update(self)
 
+    def compute_loss(
+        self,
+        x: Tensor = None,
+        y: Tensor = None,
+        y_pred: Tensor = None,
+        sample_weight: Tensor = None,
+        training: bool = True,
+    ) -> Tensor:
+        """As in Keras, and in training with the recipe's `alignment` and `masks`."""
+        loss = super().compute_loss(x, y, y_pred, sample_weight, training)
+        own = self._compiled_for.losses(self, x, y, y_pred, sample_weight) if training else 0
+        return loss + ops.cast(own, loss.dtype)
+
     def fit(
         self,
         x: Images | None = None,
@@ -247,7 +261,7 @@ class Classifier(keras.Model):
             name: value for name, value in locals().items() if name not in ("self", "__class__")
         }
         run = fitting.prepare(self, given)
-        with self._compiled_for.running(self):
+        with self._compiled_for.running(self, run.pairs):
             return super().fit(**run.options)
 
     def recover(

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import keras
 import numpy as np
@@ -10,7 +11,7 @@ from hxzoo import layers
 from hxzoo.typing import Tensor
 
 _SCALE = 100  # the logit of features of unit size that align fully with a class
-_BLANK = 2**-7
+_BLANK = 2**-4  # exact in float16 too
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Head:
         dtype: str | keras.DTypePolicy | None,
     ) -> "Head":
         """The arguments are those of `Classifier`."""
-        options = {"padding": "same", "data_format": "channels_last", "dtype": dtype}
+        options: dict[str, Any] = {"data_format": "channels_last", "dtype": dtype}
         conv: layers.PHBcosConv2D | layers.PHConv2D
         if b is None or linear:
             conv = layers.PHConv2D(classes, 1, use_bias=not linear, name="head_conv", **options)
@@ -54,10 +55,10 @@ class Head:
         return self.logits(self.pool(self.conv(features)))
 
     def clear(self) -> None:
-        """Give every class the same filter, so that the head says nothing until it is trained."""
-        self.conv.components.assign(np.full(self.conv.components.shape, _BLANK))
+        """Mark the head as untrained: keep its random signs, and give all its weights one size."""
+        self.conv.components.assign(np.copysign(_BLANK, self.conv.components.numpy()))
 
     @property
     def is_blank(self) -> bool:
-        """Whether all its filters' weights are equal, as no training leaves them."""
-        return not np.ptp(self.conv.components.numpy())
+        """Whether it is as `clear` left it. So that state is saved and loaded with the weights."""
+        return bool((np.abs(self.conv.components.numpy()) == _BLANK).all())

@@ -117,7 +117,7 @@ def test_faults_in_the_data_stop_it_before_anything_is_written(
     assert "classes ['pink'] are not the model's" in error(colour_folder, "--validation", other)
     (other / "pink" / "empty.jpg").touch()
     assert "empty.jpg cannot be read" in error(colour_folder, "--validation", other)
-    assert "must be positive" in error(colour_folder, "--learning-rate", "nan")
+    assert "must be a positive" in error(colour_folder, "--learning-rate", "nan")
     assert main(arguments(colour_folder, base, other)) == 1
     assert "not a preset" in capsys.readouterr().err
 

@@ -120,7 +120,7 @@ def test_kerass_metrics_agree_with_scikit_learn(task, tmp_path):
 def test_unbalanced_classes_count_alike_also_under_one_logit(small_model, classes):
     model, labels = small_model(classes), 1 * (np.arange(24) < 4)
     model.compile(keras.optimizers.SGD(0.0))
-    model.recipe.adapt_norms = False
+    model.recipe.adapt_norms, model.recipe.alignment = False, 0
     rows = labels[:, None] if classes == 1 else np.eye(2)[labels]
     logits = model.predict(IMAGES)
     each = (np.logaddexp(0, logits) - np.maximum(rows, 0.02) * logits).mean(axis=1)

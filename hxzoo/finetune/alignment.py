@@ -1,0 +1,58 @@
+"""The loss that makes an explanation show the image: its weights are to follow the pixels."""
+
+import keras
+from keras import ops
+
+from hxzoo.explanations import differentiable_explanation
+from hxzoo.finetune.objective import target_rows
+from hxzoo.ops import epsilon
+from hxzoo.typing import Tensor
+
+_SHARE = 4  # one image in this many is explained
+_RATIO = 0.3  # the weight of the second term
+_BLUR = 9
+_CLASSES = 10  # past this many, the mean cross-entropy shrinks, and so does this loss
+
+
+def alignment_loss(
+    model: keras.Model, images: Tensor, labels: Tensor, logits: Tensor, weights: Tensor, extra: int
+) -> Tensor:
+    """The mean `misalignment` of the first images of a batch, under their sample `weights`.
+
+    It explains the true class less the mean of the others. Without that contrast, a network learns
+    to paint the image for every class alike. The `extra` images at the batch's end do not count.
+    """
+    first = slice((ops.shape(images)[0] - extra + _SHARE - 1) // _SHARE)
+    rows, classes = target_rows(labels, logits)[first], logits.shape[-1]
+    absent = 1 - rows
+    contrast = rows - absent / ops.maximum(ops.sum(absent, axis=1, keepdims=True), 1)
+    why = differentiable_explanation(model, images[first], contrast, through_factors=False)
+    losses = misalignment(why.weights, why.encoded)
+    if weights is not None:
+        losses *= ops.cast(ops.reshape(weights, (-1,))[first], losses.dtype)
+    return ops.mean(losses) * min(_CLASSES / classes, 1)
+
+
+def misalignment(weights: Tensor, encoded: Tensor) -> Tensor:
+    """For explanations (B, H, W, 6), how far each is from a picture of its own image: (B,).
+
+    The first term compares w_rgb − w_inverse with the image, wherever the weights are large. The
+    second asks each pixel's six weights to point along its six values. Neither says where the
+    weights should be large, so neither can move evidence away from what the network uses.
+    """
+    whole = (1, 2, 3)
+    size = ops.stop_gradient(ops.max(ops.abs(weights), whole, keepdims=True))
+    weights = weights / (size + epsilon.KERNEL)
+    norms = _norm(weights, -1)
+    near = ops.average_pool(ops.stop_gradient(norms), _BLUR, 1, "same", "channels_last")
+    shown, wanted = (x[..., :3] - x[..., 3:] for x in (weights, near * encoded))
+    shape = (
+        ops.sum(shown * wanted, whole, keepdims=True) / _norm(shown, whole) / _norm(wanted, whole)
+    )
+    along = ops.sum(weights * encoded / _norm(encoded, -1), whole, keepdims=True)
+    ratio = along / ops.sum(norms, whole, keepdims=True)
+    return ops.reshape(1 - shape + _RATIO * (1 - ratio), (-1,))
+
+
+def _norm(x: Tensor, axis: int | tuple[int, ...]) -> Tensor:
+    return ops.sqrt(ops.sum(x * x, axis, keepdims=True) + epsilon.DIVISOR)
