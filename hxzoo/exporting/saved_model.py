@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 import keras
-from keras import ops
 
 from hxzoo.backend import hooks
-from hxzoo.layers import PixelEncoding, mode
+from hxzoo.explanations import differentiable_explanation
+from hxzoo.layers import mode
 from hxzoo.presets import save_to_preset
 from hxzoo.typing import Tensor
 
@@ -60,7 +60,8 @@ def _write_on_tensorflow(*arguments: object) -> None:
 def _archive(model: Any, explain: bool, targets: bool) -> keras.export.ExportArchive:
     def serve(*inputs: Tensor) -> dict[str, Tensor]:
         if explain:
-            return _explained(model, *inputs)
+            why = differentiable_explanation(model, *inputs, through_factors=False)
+            return {name: getattr(why, name) for name in ("logits", "contributions", "weights")}
         with mode.using(gradient="none"):
             return {"logits": model(inputs[0], training=False)}
 
@@ -71,18 +72,3 @@ def _archive(model: Any, explain: bool, targets: bool) -> keras.export.ExportArc
     archive.track(model)
     archive.add_endpoint("serve", serve, signature)
     return archive
-
-
-def _explained(model: Any, images: Tensor, targets: Tensor = None) -> dict[str, Tensor]:
-    def forward(encoded: Tensor) -> Tensor:
-        with mode.using(gradient="linear", encoded=encoded):
-            return model(images, training=False)
-
-    def seeds(logits: Tensor) -> Tensor:
-        chosen = ops.argmax(logits, axis=-1) if targets is None else targets
-        return ops.one_hot(chosen, model.num_classes)[None]
-
-    encoded = next(x for x in model.layers if isinstance(x, PixelEncoding))(images)
-    logits, _, weights = hooks.pull_back(forward, encoded, seeds)
-    contributions = ops.sum(weights[0] * encoded, axis=-1)
-    return {"logits": logits, "contributions": contributions, "weights": weights[0]}

@@ -7,6 +7,7 @@ from typing import Any
 
 import keras
 
+from hxzoo.backend import private
 from hxzoo.typing import Tensor
 
 Visit = Callable[..., Any]
@@ -108,7 +109,7 @@ def up_to(model: keras.Model, name: str) -> keras.Model:
 def _run_level(model: keras.Model, inputs: Any, visit: Visit) -> Any:
     if isinstance(model, keras.Sequential):
         return functools.reduce(lambda x, layer: visit(layer, x), model.layers, inputs)
-    outputs = model._run_through_graph(inputs, call_fn=visit)
+    outputs = private.run_graph(model, inputs, visit)
     return outputs[0] if isinstance(outputs, list | tuple) and len(outputs) == 1 else outputs
 
 
