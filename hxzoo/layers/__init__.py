@@ -1,6 +1,8 @@
 from hxzoo.layers.bcos import PHBcosConv1D, PHBcosConv2D, PHBcosConv3D, PHBcosDense
 from hxzoo.layers.binary import BinaryConv1D, BinaryConv2D, BinaryConv3D, BinaryDense
+from hxzoo.layers.centered_norms import CenteredLayerNorm, CenteredPositionNorm
 from hxzoo.layers.encoding import PixelEncoding
+from hxzoo.layers.gates import ChannelScale, Gate, GatedActivation
 from hxzoo.layers.hyperbolic import Curvature, HyperbolicDense
 from hxzoo.layers.logits import LogitLayer
 from hxzoo.layers.norms import UncenteredBatchNorm, UncenteredLayerNorm, UncenteredPositionNorm
@@ -12,7 +14,12 @@ __all__ = [
     "BinaryConv2D",
     "BinaryConv3D",
     "BinaryDense",
+    "CenteredLayerNorm",
+    "CenteredPositionNorm",
+    "ChannelScale",
     "Curvature",
+    "Gate",
+    "GatedActivation",
     "HyperbolicDense",
     "LogitLayer",
     "PHBcosConv1D",

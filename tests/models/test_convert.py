@@ -130,9 +130,9 @@ def test_recovery_approaches_the_original_and_hands_over_what_it_trained():
 @pytest.mark.parametrize(
     "layer",
     [
-        lambda: layers.LayerNormalization(name="odd"),
-        lambda: layers.Activation("gelu", name="odd"),
-        lambda: layers.ReLU(6, name="odd"),
+        lambda: layers.GroupNormalization(1, name="odd"),
+        lambda: layers.Activation("sigmoid", name="odd"),
+        lambda: layers.ReLU(5, name="odd"),
         lambda: layers.BatchNormalization(axis=1, name="odd"),
     ],
 )

@@ -12,7 +12,15 @@ from hxzoo import layers
 from hxzoo.layers.hypercomplex import resolve_algebra
 from hxzoo.models.blocks import Blocks
 from hxzoo.models.classifier import Classifier
-from hxzoo.models.conversion.fading import Crossfade, Fade, FadingConv, FadingHead, FadingNorm
+from hxzoo.models.conversion.fading import (
+    Centred,
+    Crossfade,
+    Fade,
+    FadingConv,
+    FadingHead,
+    FadingNorm,
+    FadingPositionNorm,
+)
 from hxzoo.models.conversion.kernels import column_norms, fold_colours, nearest_kronecker_sum
 from hxzoo.models.conversion.plan import INPUT, Node, Plan
 from hxzoo.typing import Tensor
@@ -66,58 +74,72 @@ class Builder:
 
     def network(self) -> Network:
         images, encoded = self.parts.encode(self.plan.image_size)
-        network = Network(images, {INPUT: encoded}, {})
+        network, gates = Network(images, {INPUT: encoded}, {}), self.plan.gates()
+        plain = Builder(self.plan, replace(self.parts, b=None))  # explanations hold a gate
         pending: dict[str, tuple[Any, Any]] = {}  # the gain and the offset that a norm has to apply
         for node in self.plan.nodes:
-            inputs = [network.maps[name] for name in node.inputs]
-            if node.is_conv:
-                x, affine = self._conv(node, inputs[0])
-                readers = self.plan.readers(node.name)
-                if len(readers) == 1 and readers[0].is_norm:
-                    pending[node.name] = affine
-                elif self.parts.b is not None:
-                    x = self._norm(network, node, x, f"{node.name}_gain", *affine)
-            elif node.is_norm and self.parts.b is not None:
-                gain, offset = pending.get(node.inputs[0], (1, 0))
-                gamma, beta, mean, variance = node.weights
-                slope = gamma / np.sqrt(variance + node.options["epsilon"])
-                affine = slope * gain, slope * (offset - mean) + beta
-                x = self._norm(network, node, inputs[0], node.name, *affine)
-            else:
-                x = self._stock(node, inputs if len(inputs) > 1 else inputs[0])
-            network.maps[node.name] = x
+            builder = plain if node.name in gates else self
+            network.maps[node.name] = builder._apply(node, network, pending, gates)
         return network
 
-    def classifier(self, kind: Any = Classifier, num_classes: int | None = None) -> Any:
+    def _apply(self, node: Node, network: Network, pending: Any, gates: set[str]) -> Tensor:
+        inputs = [network.maps[name] for name in node.inputs]
+        if node.is_conv:
+            x, affine = self._conv(node, inputs[0])
+            first, *others = self.plan.readers(node.name) or [node]
+            if first.is_norm and not others and first.name not in gates:
+                pending[node.name] = affine
+            elif self.parts.b is not None:
+                x = self._norm(network, node, x, f"{node.name}_gain", *affine)
+            return x
+        if node.is_norm and self.parts.b is not None:
+            gain, offset = pending.get(node.inputs[0], (1, 0))
+            gamma, beta, mean, variance = node.weights
+            slope = gamma / np.sqrt(variance + node.options["epsilon"])
+            affine = slope * gain, slope * (offset - mean) + beta
+            return self._norm(network, node, inputs[0], node.name, *affine)
+        if node.kind is keras.layers.LayerNormalization and self.parts.b is not None:
+            options: dict[str, Any] = node.options | {"dtype": self.parts.dtype, "name": node.name}
+            if self.fade is None:
+                return layers.CenteredPositionNorm(**options)(inputs[0])
+            x = (norm := FadingPositionNorm(self.fade, **options))(inputs[0])
+            norm.gamma.assign(node.weights[0])
+            norm.beta.assign(node.weights[1])
+            return x
+        return self._stock(node, inputs if len(inputs) > 1 else inputs[0])
+
+    def classifier(self, num_classes: int | None) -> Classifier:
         """The network under the plan's head, or under a new one for `num_classes`."""
-        network, head = self.network(), self.plan.head
+        network, head, b = self.network(), self.plan.head, self.parts.b
         backbone = keras.Model(network.images, network.features, name="backbone")
-        count = num_classes if head is None else len(head[1])
-        options = {"b": self.parts.b, "dtype": self.parts.dtype, "use_gain": head is None}
-        model = kind(backbone, count, self.plan.class_names, **options)
-        if head is not None and self.parts.b is None:
-            bias = head[1] - model.get_layer("head_logits").bias
-            model.get_layer("head_conv").set_weights([head[0][None, None], bias])
+        count: Any = num_classes if head is None else len(head[1])
+        options: dict[str, Any] = {"dtype": self.parts.dtype, "use_gain": head is None}
+        options["linear_head"] = head is not None and b is not None
+        model = Classifier(backbone, count, self.plan.class_names, b=b, **options)
+        if head is not None and b is None:
+            model.head.conv.set_weights([head[0][None, None], head[1] - model.head.logits.bias])
         return model
 
     def logits(self, features: Tensor, like: Classifier) -> Tensor:
         """Apply the plan's head to `features`, in the form of the head of `like`."""
         assert self.plan.head is not None
-        (kernel, bias), ending = self.plan.head, like.get_layer("head_logits")
-        options: dict[str, Any] = {"filters": len(bias), "kernel_size": 1, "name": "head_conv"}
-        options |= {"dtype": self.parts.dtype, "data_format": "channels_last"}
+        kernel, offset = self.plan.head[0], self.plan.head[1] - like.head.logits.bias
+        options: dict[str, Any] = {"filters": len(offset), "kernel_size": 1}
+        options |= {"data_format": "channels_last", "dtype": self.parts.dtype}
+        options["name"] = like.head.conv.name
         if self.parts.b is None:
-            head, weights = layers.PHConv2D(**options), [kernel[None, None], bias - ending.bias]
+            head, weights = layers.PHConv2D(**options), [kernel[None, None], offset]
         else:
             assert self.fade is not None
-            scale = like.get_layer("head_conv").scale
-            head = FadingHead(self.fade, b=self.parts.b, scale=scale, **options)
-            head.gain, head.offset = column_norms(kernel), bias - ending.bias
-            weights = [(kernel / head.gain)[None, None]]
+            centred = self.plan.exclusive and len(offset) > 1
+            options |= {"use_bias": False, "kernel_constraint": Centred() if centred else None}
+            head = FadingHead(self.fade, **options)
+            head.common, head.offset = kernel.mean(1, keepdims=True) * centred, offset
+            weights = [(kernel - head.common)[None, None]]
         x = head(features)
         for variable, value in zip(head.trainable_weights, weights, strict=True):
             variable.assign(value)
-        for layer in (like.get_layer("head_pool"), ending):
+        for layer in (like.head.pool, like.head.logits):
             x = type(layer).from_config(layer.get_config())(x)
         return x
 
@@ -167,7 +189,7 @@ class Builder:
             return layers.UncenteredBatchNorm(dtype=self.parts.dtype, name=name)(x)
         norm = network.norms[node.name] = FadingNorm(self.fade, dtype=self.parts.dtype, name=name)
         x = norm(x)
-        norm.start_as(gain, offset)
+        norm.initialise(gain, offset)
         return x
 
     def _stock(self, node: Node, x: Any) -> Tensor:

@@ -80,7 +80,7 @@ def convert(
         plan.class_names = list(class_names)
     parts = Blocks(n, algebra, b, dtype=resolve_dtype(dtype))
     builder = Builder(plan, parts, smooth and b is not None)
-    result = builder.classifier(Classifier, num_classes)
+    result = builder.classifier(num_classes)
     if plan.head is None:
         result.head.clear()
     if n > 1 or b is not None:

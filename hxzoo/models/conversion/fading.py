@@ -43,17 +43,33 @@ class FadingConv(_Fading, layers.PHBcosConv2D):
         return partly_bcos(x, self.prepared(), self.window, self.b, self.scale, share)
 
 
-class FadingHead(FadingConv):
-    """No norm follows the head, so each class's `gain` and `offset` fade out here."""
+class FadingHead(_Fading, layers.PHConv2D):
+    """A linear head, beside which the original's bias and the classes' common filter fade out."""
 
-    gain: np.ndarray
+    common: np.ndarray
     offset: np.ndarray
 
     def transform(self, x: Tensor) -> Tensor:
-        rest = 1 - self.share
-        gain = ops.exp(rest * ops.convert_to_tensor(np.log(self.gain), rest.dtype))
-        offset = rest * ops.convert_to_tensor(self.offset, rest.dtype)
-        return super().transform(x) * self.narrow(gain) + self.narrow(offset)
+        common, offset = (self.narrow(np.float32(part)) for part in (self.common, self.offset))
+        return super().transform(x) + self.narrow(1 - self.share) * (ops.matmul(x, common) + offset)
+
+
+class Centred(keras.constraints.Constraint):
+    """Keeps the mean of the classes' filters at zero."""
+
+    def __call__(self, kernel: Tensor) -> Tensor:
+        return kernel - ops.mean(kernel, axis=-1, keepdims=True)
+
+
+class FadingPositionNorm(_Fading, layers.CenteredPositionNorm):
+    """A layer norm whose beta fades out."""
+
+    def build(self, input_shape: Shape) -> None:
+        super().build(input_shape)
+        self.beta = self.add_weight(input_shape[-1:], "zeros", name="beta")
+
+    def call(self, inputs: Tensor) -> Tensor:
+        return super().call(inputs) + self.narrow(1 - self.share) * self.beta
 
 
 class FadingNorm(_Fading, layers.UncenteredBatchNorm):
@@ -74,7 +90,7 @@ class FadingNorm(_Fading, layers.UncenteredBatchNorm):
             )
         return scaled + self.narrow((1 - self.share) * (self.beta.value - mean))
 
-    def start_as(self, gain: np.ndarray, offset: np.ndarray) -> None:
+    def initialise(self, gain: np.ndarray, offset: np.ndarray) -> None:
         """Compute gain · x + offset in inference."""
         self.gamma.assign(gain * np.sqrt(1 + self.epsilon))
         self.beta.assign(offset)

@@ -1,5 +1,6 @@
 """Reading a functional or sequential Keras CNN, by the primitives of its layers."""
 
+import math
 import re
 import warnings
 from collections.abc import Callable, Sequence
@@ -14,13 +15,15 @@ from hxzoo.backend import hooks
 from hxzoo.graph import rules, walk
 from hxzoo.graph.lowering import ANY_SIZE, claim, describe, lowered, rule_of
 from hxzoo.graph.primitives import Value
+from hxzoo.layers.gates import GATES, Gate, GatedActivation
 from hxzoo.models.conversion.plan import INPUT, Plan
 from hxzoo.ops.linear import Window
 from hxzoo.typing import Tensor
 
 _COLOUR_MAPS = (layers.Rescaling, layers.Normalization, layers.BatchNormalization, layers.Lambda)
 _PROBABILITIES = ("softmax", "log_softmax", "sigmoid")
-GATES = {"normal_cdf": "gelu", "sigmoid": "silu", "hard_sigmoid": "hard_silu"}
+_GATED = {factor: name for name, factor in GATES.items()}
+_NORMS = layers.BatchNormalization, layers.LayerNormalization
 _POINTWISE = Window((1, 1), (1, 1), (1, 1))
 _UNKNOWN = (
     "the known layers are 2-D convolutions, Dense, norms over the channels, activations, pooling, "
@@ -60,8 +63,9 @@ def read_keras(
     if not any(node.is_conv for node in plan.nodes):
         raise ValueError(f"{model.name} has no convolution or dense layer to convert.")
     _split_head(plan, flat=len(model.outputs[0].shape) == 2)
+    inexact = reader.curved.keys() - plan.gates()
     for node in plan.nodes if exact else ():
-        if node.name in reader.curved:
+        if node.name in inexact:
             raise _refusal(
                 reader.curved[node.name],
                 "it would leave the explanation inexact. With b=None it is kept as it is.",
@@ -125,8 +129,8 @@ class _Reader:
             return self.start(x.shape[1:3])
         y = lowered(layer, *args, **kwargs)
         values = claim(layer, y)
-        if type(layer) is layers.BatchNormalization and y.kind != "opaque":
-            self.names[y] = self.batch_norm(layer, self.names[x])
+        if type(layer) in _NORMS and y.kind != "opaque":
+            self.names[y] = self.norm(layer, self.names[x], x.shape[-1])
             return y
         convs = [value for value in values if value.kind == "conv"]
         for value in values:
@@ -145,13 +149,15 @@ class _Reader:
             )
         return self.plan.add(name, kind, inputs, *weights, **options)
 
-    def batch_norm(self, layer: Any, x: str) -> str:
-        """It stays one layer, so that it can go on learning its statistics."""
-        mean, variance = layer.moving_mean.numpy(), layer.moving_variance.numpy()
-        gamma = layer.gamma.numpy() if layer.scale else np.ones_like(mean)
-        beta = layer.beta.numpy() if layer.center else np.zeros_like(mean)
-        options = {"epsilon": layer.epsilon, "momentum": 0.9}
-        return self.add(layer.name, type(layer), [x], gamma, beta, mean, variance, **options)
+    def norm(self, layer: Any, x: str, channels: int) -> str:
+        """It stays one layer, so that it can go on learning."""
+        gamma = layer.gamma.numpy() if layer.scale else np.ones(channels)
+        beta = layer.beta.numpy() if layer.center else np.zeros(channels)
+        weights, options = [gamma, beta], {"epsilon": layer.epsilon}
+        if isinstance(layer, layers.BatchNormalization):
+            weights += [layer.moving_mean.numpy(), layer.moving_variance.numpy()]
+            options["momentum"] = 0.9
+        return self.add(layer.name, type(layer), [x], *weights, **options)
 
     def node(self, name: str, value: Value) -> str | None:
         """Write a primitive, and return the name of its output, or None if no layer computes it."""
@@ -172,6 +178,10 @@ class _Reader:
                 return add(layers.Conv2D, kernel, **options)
             case "add" | "multiply" if len(inputs) == 1:
                 return self.affine(name, value)
+            case "multiply" if (gate := _gate_among(value.sources)) is not None:
+                return self.add(name, Gate, [inputs[1 - gate], inputs[gate]])
+            case "gate" if gated := _GATED.get((settings["function"], settings["p"])):
+                return self.add(name, GatedActivation, inputs, activation=gated)
             case "add" | "multiply" | "maximum" if len(inputs) == 2:
                 return add(getattr(layers, value.kind.title()))
             case "concat" if settings["axis"] == len(value.shape) - 1:
@@ -225,6 +235,12 @@ class _Reader:
         )
 
 
+def _gate_among(factors: Sequence[Value]) -> int | None:
+    """Which of two factors gates the other: a held one, a smaller one, or a sigmoid."""
+    ranks = [(not x.varies, -math.prod(x.shape[1:]), x.kind == "apply") for x in factors]
+    return None if ranks[0] == ranks[1] else int(ranks[1] > ranks[0])
+
+
 def _activation(value: Value) -> tuple[type, dict[str, Any]] | None:
     """The stock layer, with its options, that computes a function of each number."""
     function, p = value.settings.get("function"), value.settings.get("p")
@@ -232,7 +248,7 @@ def _activation(value: Value) -> tuple[type, dict[str, Any]] | None:
         return layers.ReLU, {"negative_slope" if function == "step" else "max_value": p}
     if value.kind == "apply" and function == "elu":
         return layers.ELU, {"alpha": p}
-    name = GATES.get(function) if value.kind == "gate" else getattr(function, "__name__", function)
+    name = None if value.kind == "gate" else getattr(function, "__name__", function)
     stock = getattr(keras.activations, str(name), None)
     known = stock and (value.kind != "opaque" or stock is function)
     return (layers.Activation, {"activation": name}) if known else None
@@ -249,7 +265,7 @@ def _split_head(plan: Plan, flat: bool) -> None:
     if not flat:
         return
     if nodes[-1].options.get("activation") in _PROBABILITIES:
-        nodes.pop()
+        plan.exclusive = nodes.pop().options["activation"] != "sigmoid"
     drop_mean()
     last = nodes[-1]
     pointwise = last.is_conv and last.weights[0].shape[:2] == (1, 1) and not last.is_strided

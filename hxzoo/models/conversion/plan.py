@@ -6,6 +6,8 @@ from typing import Any
 import keras
 import numpy as np
 
+from hxzoo import layers
+
 INPUT = "encoding"
 
 
@@ -14,9 +16,9 @@ class Node:
     """One layer, applied to the outputs of the nodes that `inputs` names.
 
     Attributes:
-        kind: a class of `keras.layers`. A dense layer is a 1×1 `Conv2D`.
+        kind: a class of layers. A dense layer is a 1×1 `Conv2D`.
         options: its arguments, less those that its weights imply.
-        weights: a kernel and perhaps a bias; or gamma, beta, mean and variance; or none.
+        weights: a kernel and perhaps a bias; or a norm's weights in Keras's order; or none.
     """
 
     name: str
@@ -45,6 +47,7 @@ class Plan:
     Attributes:
         colours: (4, C), the affine map from [r, g, b, 1] in 0–1 to the network's input.
         head: a kernel (features, classes) and a bias.
+        exclusive: whether the classes exclude each other, so that only logits' differences count.
     """
 
     name: str
@@ -53,11 +56,18 @@ class Plan:
     nodes: list[Node] = field(default_factory=list)
     head: tuple[np.ndarray, np.ndarray] | None = None
     class_names: list[str] | None = None
+    exclusive: bool = True
 
     def add(self, name: str, kind: Any, inputs: list[str], *weights: Any, **options: Any) -> str:
         """Append a node, and return its name, which is `name` unless that is taken."""
-        name = name.replace("head", "top")  # the optimizer knows the classifier's head by this word
-        taken = {INPUT, "images", *(node.name for node in self.nodes)}
+        taken = {
+            INPUT,
+            "images",
+            "head_conv",
+            "head_pool",
+            "head_logits",
+            *(node.name for node in self.nodes),
+        }
         while name in taken:
             name += "_"
         arrays = [np.asarray(weight, "float64") for weight in weights]
@@ -74,11 +84,20 @@ class Plan:
         padded = node is not None and node.kind is keras.layers.ZeroPadding2D
         return node is None or (padded and self.is_pixels(node.inputs[0]))
 
+    def gates(self) -> set[str]:
+        """The nodes that reach the output only as the second input of a `Gate`."""
+        signal = {self.nodes[-1].name}
+        for node in reversed(self.nodes):
+            if node.name in signal:
+                signal.update(node.inputs[:1] if node.kind is layers.Gate else node.inputs)
+        return {node.name for node in self.nodes} - signal
+
     def stages(self) -> list[str]:
         """The last feature map at each resolution."""
-        halvings, last = {INPUT: 0}, {}
-        for node in self.nodes:
-            halvings[node.name] = max(halvings[name] for name in node.inputs) + node.is_strided
+        halvings, last, gates = {INPUT: 0}, {}, self.gates()
+        for node in (node for node in self.nodes if node.name not in gates):
+            smaller = node.is_strided or node.options.get("keepdims", False)
+            halvings[node.name] = max(halvings.get(name, 0) for name in node.inputs) + smaller
             if node.kind is not keras.layers.ZeroPadding2D or node is self.nodes[-1]:
                 last[halvings[node.name]] = node.name
         return [last[count] for count in sorted(last)]
