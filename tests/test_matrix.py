@@ -62,9 +62,9 @@ def channels_first(x):
     return stock.Permute((2, 3, 1))(stock.MaxPooling2D(**first)(x))
 
 
-def squeeze_and_excite(x, hold=lambda gate: gate):
-    gate = stock.Dense(6, activation="sigmoid")(stock.GlobalAveragePooling2D()(x))
-    return stock.Multiply()([x, hold(gate)])
+def squeeze_and_excite(x, held=False):
+    gate = stock.Dense(6, activation="sigmoid")(stock.GlobalAveragePooling2D(keepdims=held)(x))
+    return (layers.Gate() if held else stock.Multiply())([x, gate])
 
 
 LINEAR = {
@@ -97,11 +97,21 @@ LINEAR = {
             + [stock.Average()([x, bcos(x), x])]
         )
     ),
-    "ops": lambda: lambda x: ops.relu(2 * x - ops.mean(x, -1, keepdims=True) / 3),
+    "ops": lambda: (
+        lambda x: ops.relu(2 * x - ops.mean(x, -1, keepdims=True) / 3) * ops.stop_gradient(x)
+    ),
     "nested and shared": lambda: twice,
     "channels first": lambda: channels_first,
-    "held branch": lambda: functools.partial(squeeze_and_excite, hold=ops.stop_gradient),
+    "held branch": lambda: functools.partial(squeeze_and_excite, held=True),
     "own layer": SelfGate,
+    "centred norms without bias": lambda: chain(
+        layers.CenteredLayerNorm(), layers.ChannelScale(0.5), layers.CenteredPositionNorm()
+    ),
+    "gated activations": lambda: (
+        lambda x: stock.Concatenate()(
+            [layers.GatedActivation(name)(9 * x) for name in layers.gates.GATES]
+        )
+    ),
 }
 CURVED = {
     "biases": lambda: chain(
@@ -131,6 +141,9 @@ EXCLUDED = {
 SMALL = {
     "ResNet": {"widths": (6, 8), "stem_width": 4},
     "DenseNet": {"growth": 4, "bottleneck": 1, "blocks": (2, 1)},
+    "StandardResNet": {"blocks": (1, 1), "width": 4},
+    "VGG": {"widths": (4, 6), "blocks": (1, 2), "hidden": 6},
+    "ConvNeXt": {"widths": (4, 8), "blocks": (1, 1)},
 }
 """Options that make each registered builder quick."""
 
@@ -140,6 +153,9 @@ OPTIONS = {
         {"b": 1.5, "max_out": 2, "norm": "layer"},
     ],
     "DenseNet": [{"n": 3, "norm": "batch", "max_out": 1}],
+    "StandardResNet": [{"bottleneck": False}, {"groups": 2, "inner_width": 8, "n": 2}],
+    "VGG": [{"hidden_norm": False}],
+    "ConvNeXt": [{"norm": "batch", "rescale": False}],
 }
 """Beside these, each builder runs with a fixed algebra, and as a plain network."""
 
@@ -164,7 +180,6 @@ for _name in hxzoo.models.list_builders():
         ROWS[f"{_name} {_options}"] = _row
 
 
-@pytest.mark.filterwarnings("ignore:Gradients do not exist")  # for the held branch
 @pytest.mark.parametrize("row", ROWS)
 def test_row(row, tmp_path):
     keras.utils.set_random_seed(0)

@@ -3,16 +3,22 @@
 from hxzoo.finetune.objective import Accuracy, SigmoidCrossentropy
 from hxzoo.models.classifier import Classifier
 from hxzoo.models.conversion import convert
+from hxzoo.models.convnext import ConvNeXt
 from hxzoo.models.densenet import DenseNet
 from hxzoo.models.registry import get_builder, list_builders, register_builder
 from hxzoo.models.resnet import ResNet
+from hxzoo.models.standard_resnet import StandardResNet
+from hxzoo.models.vgg import VGG
 
 __all__ = [
+    "VGG",
     "Accuracy",
     "Classifier",
+    "ConvNeXt",
     "DenseNet",
     "ResNet",
     "SigmoidCrossentropy",
+    "StandardResNet",
     "convert",
     "get_builder",
     "list_builders",

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 import keras
 
+from hxzoo.finetune import Recipe
 from hxzoo.graph.config import resolve_dtype
 from hxzoo.models.blocks import Algebra, Blocks, DType
 from hxzoo.models.classifier import Classifier
 from hxzoo.models.registry import register_builder
-from hxzoo.optimizers import Muon
 from hxzoo.typing import Ints, Tensor
 
 _BLOCKS = (6, 12, 24, 16)
@@ -37,7 +37,8 @@ def DenseNet(
         n, algebra: those of the layers. The head is real-valued.
         b: the B of the B-cos layers. None is a plain network, with batch norm and ReLU.
         max_out: the MaxOut units of a B-cos layer.
-        norm: a B-cos network's uncentred norm: None, "batch", "position" or "layer".
+        norm: a B-cos network's norm: None; the uncentred "batch", "position" or "layer"; or
+            "centered_position" or "centered_layer".
         image_size: images are resized to this. None leaves them as they are.
         dtype: a Keras dtype policy, or "auto" for the fastest on this machine.
         growth: the channels that each dense layer adds. The stem has twice as many.
@@ -53,15 +54,7 @@ def DenseNet(
         return parts.conv(x, filters, size, name, gain)
 
     images, x = parts.encode(image_size)
-    x = parts.conv(x, 2 * growth, 7, "stem_conv", gain, strides=2, padding=3)
-    x = parts.activate(parts.norm(x, "stem_norm"), "stem_relu")
-    x = keras.layers.ZeroPadding2D(1, "channels_last", dtype=parts.dtype, name="stem_pad")(x)
-    if b is None:
-        x = keras.layers.MaxPooling2D(
-            3, 2, "valid", "channels_last", "stem_pool", dtype=parts.dtype
-        )(x)
-    else:
-        x = parts.pool(x, 3, 2, "stem_pool", "valid")
+    x = parts.stem(x, 2 * growth, gain)
     for block, depth in enumerate(blocks, 1):
         for index in range(1, depth + 1):
             name = f"block{block}_layer{index}"
@@ -75,9 +68,20 @@ def DenseNet(
     if bare:  # the original's 1e-3, moved by how much more or less this network's signal fades
         temperature = 1e-3 * _fading(growth, blocks) / _fading(32, _BLOCKS) * 100 / _gain(growth)
     backbone = keras.Model(images, x, name="densenet")
-    head = {"b": b, "max_out": max_out, "temperature": temperature, "dtype": parts.dtype}
-    model = Classifier(backbone, num_classes, class_names, **head)
-    model.compile(Muon(0.02, adam=""))  # 120 orthogonalisations would take a third of a CPU step
+    # Adam, since 120 orthogonalisations would take a third of a CPU step
+    recipe = Recipe(learning_rate=0.02, rates={}, adam="")
+    model = Classifier(
+        backbone,
+        num_classes,
+        class_names,
+        None,
+        b,
+        max_out,
+        temperature,
+        parts.dtype,
+        recipe=recipe,
+    )
+    model.compile()
     return model
 
 

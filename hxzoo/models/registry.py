@@ -1,10 +1,14 @@
 """The builders, by name. A preset without weights names one, and the matrix test runs them all."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
+import keras
+
 from hxzoo.arguments import one_of
+from hxzoo.models.blocks import Blocks
 from hxzoo.models.classifier import Classifier
+from hxzoo.typing import Tensor
 
 Builder = TypeVar("Builder", bound=Callable[..., Classifier])
 _BUILDERS: dict[str, Callable[..., Classifier]] = {}
@@ -34,3 +38,18 @@ def get_builder(name: str) -> Callable[..., Classifier]:
         >>> model = hxzoo.models.get_builder("ResNet")(num_classes=5, n=3)
     """
     return _BUILDERS[one_of("builder", name, list_builders())]
+
+
+def classifier(
+    images: Tensor,
+    features: Tensor,
+    name: str,
+    parts: Blocks,
+    num_classes: int,
+    class_names: Sequence[str] | None,
+) -> Classifier:
+    """A builder's last step: the compiled classifier over the backbone that gives `features`."""
+    backbone = keras.Model(images, features, name=name)
+    model = Classifier(backbone, num_classes, class_names, b=parts.b, dtype=parts.dtype)
+    model.compile()
+    return model

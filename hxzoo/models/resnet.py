@@ -2,12 +2,10 @@
 
 from collections.abc import Sequence
 
-import keras
-
 from hxzoo.graph.config import resolve_dtype
 from hxzoo.models.blocks import Algebra, Blocks, DType
 from hxzoo.models.classifier import Classifier
-from hxzoo.models.registry import register_builder
+from hxzoo.models.registry import classifier, register_builder
 from hxzoo.typing import Ints
 
 
@@ -41,7 +39,7 @@ def ResNet(
     images, x = parts.encode(image_size)
     if blur > 1:
         x = parts.pool(x, blur, 1, "stem_blur", "valid")
-    x = parts.conv(x, stem_width, 5, "stem_conv", strides=2, n=1, algebra="learned")
+    x = parts.real.conv(x, stem_width, 5, "stem_conv", strides=2)
     x = parts.activate(parts.norm(x, "stem_norm"), "stem_relu")
     for index, width in enumerate(widths):
         name = f"block{index + 1}"
@@ -52,9 +50,6 @@ def ResNet(
         y = parts.norm(parts.conv(y, width, 3, f"{name}_conv2"), f"{name}_norm2")
         if x.shape[-1] != width:
             x = parts.norm(parts.conv(x, width, 1, f"{name}_shortcut"), f"{name}_shortcut_norm")
-        x = keras.layers.Add(dtype=parts.dtype, name=f"{name}_add")([x, y])
+        x = parts.add(x, y, f"{name}_add")
         x = parts.activate(x, f"{name}_relu2")
-    backbone = keras.Model(images, x, name="resnet")
-    model = Classifier(backbone, num_classes, class_names, b=b, dtype=parts.dtype)
-    model.compile()
-    return model
+    return classifier(images, x, "resnet", parts, num_classes, class_names)
