@@ -1,6 +1,6 @@
-"""Random changes to training pictures.
+"""Random changes to training images.
 
-They run in Pillow, on the one picture that draws them: Keras's layers would apply every
+They run in Pillow, on the one image that draws them: Keras's layers would apply every
 transform to the whole batch, which on a CPU costs more than training a small network.
 """
 
@@ -62,14 +62,14 @@ class Augment:
     """A recipe of random changes, applied in this order. The defaults are the "light" recipe.
 
     Attributes:
-        min_area: a crop covers between this share of the picture and all of it.
-        stretch: the most by which a crop's shape differs from the picture's.
-        flip: mirror half of the pictures, left to right.
+        min_area: a crop covers between this share of the image and all of it.
+        stretch: the most by which a crop's shape differs from the image's.
+        flip: mirror half of the images, left to right.
         transforms: how many of RandAugment's transforms to draw.
         magnitude: the range, within 0–1, from which their strength is drawn.
         jitter: the most by which brightness, contrast and saturation change.
-        lighting: the deviation of a colour cast along ImageNet's principal colours.
-        mix: the share of pictures that are mixed with another of the batch, by mixup or CutMix.
+        lighting: the standard deviation of a colour cast along ImageNet's principal colours.
+        mix: the share of images that are mixed with another of the batch, by mixup or CutMix.
     """
 
     min_area: float = 0.5
@@ -125,7 +125,7 @@ class Augment:
     def mix_batch(
         self, images: np.ndarray, targets: np.ndarray, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Mix pictures (B, H, W, 3) with their neighbours, and their targets (B, N) likewise."""
+        """Mix images (B, H, W, 3) with their neighbours, and their targets (B, N) likewise."""
         mixed, shares = images.copy(), np.zeros((len(images), 1), "float32")
         for i in np.flatnonzero(rng.random(len(images)) < self.mix):
             share = rng.uniform(0, 0.5)

@@ -19,6 +19,7 @@ _PATIENTS = (f"(anon)?patient{_ID}?|(pat|pt){_ID}|mrn", f"(subject|participant|p
 _MASKS = "mask(file)?(path|name)?s?"
 _NO_LABELS = r"|id|index|unnamed0|notes?|remarks?|comments?|pred(ict(ed|ion).*)?|unfamiliar"
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "?", "-"}
+_MISSING |= {"#div/0!", "#name?", "#null!", "#num!", "#ref!", "#value!"}  # a formula's errors
 _FLAGS = dict.fromkeys(("1", "1,0", "true", "yes", "y", "x"), True)
 _FLAGS |= dict.fromkeys(("0", "0,0", "false", "no", "n", ""), False)
 _CHOOSE = "Choose the column of true labels with `label_columns` (--label-column)."
@@ -55,6 +56,9 @@ class Columns:
         numbered = fitting(header, r"labels?\d+")
         listed = set(self.label) <= set(numbered) and not self._are_flags(self.label)
         self.flags = [] if len(self.label) < 2 or listed else [header[i] for i in self.label]
+        marks = {fold(value(c)) for i in self.label for c in set(sheet.cells(i))} - {""}
+        # Where 0 is written out, an empty cell is a gap, and does not mean "no".
+        self.writes_zeros = bool(self.flags) and not all(_FLAGS.get(mark, True) for mark in marks)
 
     def _named(
         self, names: str | Sequence[str] | Literal[False] | None, default: Sequence[int] = ()
@@ -188,8 +192,8 @@ class Columns:
 
 def value(cell: str) -> str:
     """A cell as a name. Programs export the number 1 as 1.0 and as 1.0e+00 too."""
-    text = clean_name(cell)
-    if re.fullmatch(r"-?(\d+\.0+|\d\.\d+[eE]\+\d\d)", text) and float(text).is_integer():
+    text = re.sub(r"^\N{MINUS SIGN}(?=\d)", "-", clean_name(cell))
+    if re.fullmatch(r"-?(\d+\.0+|\d(\.\d+)?[eE]\+\d\d?)", text) and float(text).is_integer():
         return str(int(float(text)))
     return fold(text) if text.isdecimal() else text
 

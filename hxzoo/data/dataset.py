@@ -10,12 +10,11 @@ from typing import Any, Self
 
 import keras
 import numpy as np
-from PIL import Image
 
 from hxzoo.arguments import whole
 from hxzoo.data import copies, distribution, groups, progress, sources
 from hxzoo.data.augment import Augment
-from hxzoo.data.images import Size, as_size, resize, to_pillow
+from hxzoo.data.images import Size, as_size, resize, resize_plane, to_pillow
 from hxzoo.data.labels import as_rows
 from hxzoo.data.levels import Levels
 from hxzoo.data.sources import Source
@@ -200,8 +199,7 @@ class Dataset(keras.utils.PyDataset):
         if self.augment and seed is not None:
             rng = np.random.default_rng(seed)
             return self.augment.together([to_pillow(image), *drawn], self._size, rng)
-        small = (mask.resize(self._size[::-1], Image.Resampling.BILINEAR) for mask in drawn)
-        return [resize(image, self._size), *map(np.asarray, small)]
+        return [resize(image, self._size), *(resize_plane(mask, self._size) for mask in drawn)]
 
     def __iter__(self) -> Iterator[Any]:
         yield from super().__iter__()

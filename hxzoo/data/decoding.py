@@ -51,7 +51,7 @@ def open_image(path: File, quick: bool = False, scale: Scale = levels.alone) -> 
     """Decode a file as a viewer shows it: upright, 8-bit sRGB, on white where it is transparent.
 
     Args:
-        quick: allow a smaller picture, where that is faster and still reads the whole file.
+        quick: allow a smaller image, where that is faster and still reads the whole file.
         scale: gives black and white to a file that does not state them.
     """
     if isinstance(path, Image.Image):

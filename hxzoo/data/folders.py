@@ -17,7 +17,7 @@ from hxzoo.data.masks import looks_like_one
 
 MASKS = ("masks", "Masks", "MASKS")
 _HIDDEN = (".", "__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "~$", "Icon\r")
-# Files that are plainly no pictures. Any other that is skipped gets a warning.
+# Files that are plainly no images. Any other that is skipped gets a warning.
 _STRAY = (
     *(".txt", ".md", ".csv", ".tsv", ".xls", ".xlsx", ".ods", ".json", ".xml", ".xmp", ".aae"),
     *(".yaml", ".yml", ".ini", ".db", ".log", ".html", ".docx", ".py", ".ipynb", ".lnk"),
@@ -88,7 +88,7 @@ def splits_of(root: Path) -> dict[str, Path]:
     """The folders of `root` by their split's usual name, if it is laid out in splits."""
     folders = _filled(root)
     usual = [path for path in folders if splits.usual_name(path.name) in splits.USUAL]
-    # One class among others may be called "train" or "valid" too. It holds pictures, not classes.
+    # One class among others may be called "train" or "valid" too. It holds images, not classes.
     lone = len(usual) == 1 < len(folders)
     if not usual or (lone and _loose(usual[0]) and len(_filled(usual[0])) < 2):
         return {}

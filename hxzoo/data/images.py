@@ -1,13 +1,14 @@
-"""Pictures from files and arrays, as the RGB in 0–255 that models take."""
+"""Images from files and arrays, as the RGB in 0–255 that models take."""
 
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 from PIL import Image
 
-from hxzoo.arguments import per_axis
+from hxzoo.arguments import per_axis, whole
 from hxzoo.data.reader import Reader
 from hxzoo.typing import Ints, Tensor
 
@@ -20,13 +21,50 @@ Size = tuple[int, int]
 """Height, then width."""
 
 
+class CenterCrop(tuple[int, int]):
+    """A size that an image reaches as in torchvision: by resizing it, and cropping its centre.
+
+    Args:
+        short_side: what the image's shorter side is resized to, before the crop.
+    """
+
+    short_side: int
+
+    def __new__(cls, size: Ints, short_side: int) -> Self:
+        crop = super().__new__(cls, as_size("size", size))
+        crop.short_side = whole("short_side", short_side, least=max(crop))
+        return crop
+
+    def __getnewargs__(self) -> tuple[object, ...]:  # type: ignore[override]
+        return tuple(self), self.short_side
+
+    def box(self, shape: Sequence[int]) -> tuple[float, float, float, float]:
+        """The top, left, bottom and right of what is kept, as shares of an image of this shape."""
+        if tuple(shape[:2]) == self:
+            return 0, 0, 1, 1
+        height, width = (int(self.short_side * side / min(shape[:2])) for side in shape[:2])
+        top, left = round((height - self[0]) / 2), round((width - self[1]) / 2)
+        return top / height, left / width, (top + self[0]) / height, (left + self[1]) / width
+
+
+def resize_plane(plane: Image.Image, size: Size) -> np.ndarray:
+    """One channel of floats, or a mask, at this size."""
+    shares = size.box(plane.size[::-1]) if isinstance(size, CenterCrop) else (0, 0, 1, 1)
+    top, left, bottom, right = np.multiply(shares, plane.size[::-1] * 2)
+    return np.asarray(
+        plane.resize(size[::-1], Image.Resampling.BILINEAR, (left, top, right, bottom))
+    )
+
+
 def as_size(name: str, size: Ints) -> Size:
+    if isinstance(size, CenterCrop):
+        return size
     height, width = per_axis(name, size, 2)
     return height, width
 
 
 def resize(image: Image.Image | np.ndarray, size: Size | None) -> np.ndarray:
-    """Squash a whole picture to (*size, 3) float32, unrounded, as a model's own resizing does."""
+    """Squash an image, or crop it, to (*size, 3) float32, unrounded, as a model itself does."""
     shape = image.size[::-1] if isinstance(image, Image.Image) else image.shape[:2]
     if size is None or size == shape:
         return np.asarray(image).astype("float32")
@@ -34,7 +72,7 @@ def resize(image: Image.Image | np.ndarray, size: Size | None) -> np.ndarray:
         planes = (image.getchannel(channel).convert("F") for channel in range(3))
     else:
         planes = (Image.fromarray(image[..., channel].astype("float32")) for channel in range(3))
-    return np.dstack([np.asarray(p.resize(size[::-1], Image.Resampling.BILINEAR)) for p in planes])
+    return np.dstack([resize_plane(plane, size) for plane in planes])
 
 
 def resize_batch(images: np.ndarray, size: Size | None) -> Iterator[np.ndarray]:
@@ -68,7 +106,7 @@ def is_paths(inputs: object) -> bool:
 
 
 def as_images(images: Tensor | Sequence[Tensor]) -> np.ndarray:
-    """Check a batch of RGB or grey pictures in 0–255, and return it as (B, H, W, 3)."""
+    """Check a batch of RGB or grey images in 0–255, and return it as (B, H, W, 3)."""
     if isinstance(images, list | tuple) and len(shapes := {np.shape(x) for x in images}) > 1:
         raise ValueError(
             f"The images of a batch must have one shape. Received: {sorted(shapes)[:3]}. "
@@ -112,7 +150,7 @@ def check_range(images: np.ndarray) -> None:
 
 
 def to_pillow(image: Image.Image | np.ndarray) -> Image.Image:
-    """An 8-bit picture."""
+    """An 8-bit image."""
     if isinstance(image, Image.Image):
         return image
     return Image.fromarray(

@@ -49,8 +49,9 @@ class Locator:
 
     def fits(self, cell: str, mask: bool = False) -> list[str]:
         """The file at that path, or else those whose paths end like it."""
-        if os.path.isfile(file := os.path.join(self.root, cell.replace("\\", "/"))):
-            return [file]
+        for spelt in (cell, *(unicodedata.normalize(form, cell) for form in ("NFC", "NFD"))):
+            if os.path.isfile(file := os.path.join(self.root, spelt.replace("\\", "/"))):
+                return [file]
         given, found = _parts(cell), []
         moved = bool(PureWindowsPath(cell).root)  # a whole path, from another computer
         for parts, file in self._index.get(_stem(given[-1]), ()):

@@ -11,7 +11,7 @@ from PIL import Image
 from hxzoo.data.levels import Scale, extent_of
 
 MAX_PIXELS = 80_000_000
-"""A larger picture is refused from its header, before any of it is decoded."""
+"""A larger image is refused from its header, before any of it is decoded."""
 
 TURNED = "hxzoo_orientation"
 """Where in a decoded image's `info` the orientation stands by which it was turned."""
@@ -57,7 +57,7 @@ def to_8_bit(samples: np.ndarray, black: float, white: float) -> np.ndarray:
 
 
 def from_samples(samples: np.ndarray, scale: Scale, white: float | None = None) -> Image.Image:
-    """An 8-bit picture of grey or RGB samples (H, W[, C]) of any depth, with or without alpha."""
+    """An 8-bit image of grey or RGB samples (H, W[, C]) of any depth, with or without alpha."""
     samples = np.atleast_3d(samples)
     colours = 3 if samples.shape[-1] >= 3 else 1
     level = (0, white) if white else scale(extent_of(samples[..., :colours]))

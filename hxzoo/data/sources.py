@@ -283,7 +283,7 @@ def _local(source: str | os.PathLike[str]) -> Path | None:
 
 
 def from_arrays(images: Any, labels: Any = None) -> Source:
-    """Pictures (B, H, W, 3 or 1), which may be a memory map."""
+    """Images (B, H, W, 3 or 1), which may be a memory map."""
     images = as_images(images)
     labels, names = _labels_for(images, labels)
     size = images.shape[1:3]

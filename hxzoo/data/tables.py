@@ -24,6 +24,7 @@ class _Entry:
     labels: list[str] | None = None
     group: str = ""
     mask: str | list[Box] = ""
+    writes_zeros: bool = False
 
     @property
     def image(self) -> str:
@@ -41,7 +42,7 @@ def everything(path: Path, options: Options) -> Listing:
     """The images of every split, in the table's order, without their labels."""
     found = sheets.read(path, options.path_column)
     entries = _merged([_Entry(sheet, *row) for sheet in found for row in sheet.rows])
-    files = _located(entries, Locator(path.parent))
+    files = _located(entries, Locator(path.parent), options)
     return Listing(files, lambda: {"": files}, columns=_cells(entries))
 
 
@@ -65,7 +66,7 @@ def read(path: Path, split: str | None, options: Options) -> Listing:
     def files_by_split() -> dict[str, list[str]]:
         return {k: [f for e in v for f in locator.fits(e.image)[:1]] for k, v in sides.items()}
 
-    files = _located(entries, locator)
+    files = _located(entries, locator, options)
     labels, names = _labels(entries, [e for side in sides.values() for e in side], flags, path)
     drawn = [_mask(entry, locator) for entry in entries] if any(e.mask for e in rows) else None
     return Listing(files, files_by_split, labels, names, _groups(entries), drawn, _cells(entries))
@@ -94,7 +95,8 @@ def _entries(path: Path, options: Options) -> tuple[list[_Entry], list[str]]:
             split = columns.split_of(*row) or (named if len(found) > 1 else None)
             group = "".join(value(row[1][i]) for i in columns.group)
             group = "" if groups.is_nobody(group) else group
-            entries.append(_Entry(sheet, *row, split, labels, group, columns.mask_of(*row)))
+            mask = columns.mask_of(*row)
+            entries.append(_Entry(sheet, *row, split, labels, group, mask, columns.writes_zeros))
     return entries, flags
 
 
@@ -136,7 +138,8 @@ def _labels(
     if all(entry.labels is None for entry in entries):
         return None, None
     several = any(e.labels is not None and len(e.labels) != 1 for e in everyone)
-    if not (several or flags) and (bare := [entry for entry in entries if not entry.labels]):
+    bare = [entry for entry in entries if entry.labels is None]
+    if bare and (bare[0].writes_zeros or not (several or flags)):
         raise ValueError(
             f"{bare[0]}: {bare[0].image} has no label. Label or remove all {len(bare)} such rows."
         )
@@ -184,10 +187,10 @@ def _cells(entries: list[_Entry]) -> dict[str, list[str]]:
     return {h: cells for h, cells in columns.items() if any(cells) or not h.startswith("column ")}
 
 
-def _located(entries: list[_Entry], locator: Locator) -> list[str]:
+def _located(entries: list[_Entry], locator: Locator, options: Options) -> list[str]:
     sheet = entries[0].sheet
     heading = sheet.header[sheet.image_column]
-    if heading and not sheets.is_known(heading) and locator.fits(heading):
+    if heading and not (options.path_column or sheets.is_known(heading)) and locator.fits(heading):
         raise ValueError(f"{sheet.where} has no header above {heading}. {sheets.NAME_IT}")
     located: dict[str, _Entry] = {}
     missing = []

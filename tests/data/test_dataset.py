@@ -9,6 +9,8 @@ from PIL import Image
 
 import hxzoo
 from hxzoo.data import load, progress, read_image, sources
+from hxzoo.data.images import CenterCrop
+from hxzoo.data.inputs import image_batches
 
 only_once = pytest.mark.only_on("torch")
 
@@ -163,3 +165,19 @@ def test_progress_shows_only_on_a_terminal(monkeypatch, terminal):
     with progress.bar("Checking", 3) as bar:
         bar.refresh()
     assert ("Checking" in stream.getvalue()) == terminal
+
+
+@only_once
+@pytest.mark.parametrize("shape", [(50, 37), (21, 64), (12, 12)])
+def test_a_centre_crop_is_a_resize_and_then_a_crop_for_images_and_masks(shape):
+    image = np.random.default_rng(0).random(shape, "float32") * 255
+    size, expected = pickle.loads(pickle.dumps(CenterCrop(12, 16))), image
+    if shape != size:
+        height, width = (16 * side // min(shape) for side in shape)
+        top, left = round((height - 12) / 2), round((width - 12) / 2)
+        small = Image.fromarray(image).resize((width, height), Image.Resampling.BILINEAR)
+        expected = np.asarray(small)[top : top + 12, left : left + 12]
+    images, masks = load(image[None], masks=image[None] / 255, image_size=size).examples([0])
+    [batch] = image_batches(image[None], size)
+    for found in (images[0, ..., 0], masks[0] * 255, batch[0, ..., 2]):
+        np.testing.assert_allclose(found, expected, atol=0.01)

@@ -26,8 +26,8 @@ def table(tmp_path):
     return write
 
 
-def listing(path, *args):
-    found = sources.find(path, *args)
+def listing(path, *args, **options):
+    found = sources.find(path, *args, **options)
     rows = found.labels if found.labels.ndim == 2 else np.eye(len(found.class_names))[found.labels]
     return {
         Path(file).stem: [found.class_names[i] for i in np.flatnonzero(row)]
@@ -99,7 +99,7 @@ def test_splits_share_their_classes(table):
     assert sources.find(path, "val").labels.tolist() == [1]
     assert sources.find(path, "test").labels is None
     assert sources.labelled_splits(path) == ["train", "val"]
-    assert len(sources.files_of(path)) == 3
+    assert len(sources.everything(path)) == 3
     table(CLEAN, "train.csv")
     assert sources.find(table("path,label\n7.png,dog\n", "val.csv")).labels.tolist() == [2]
 
@@ -140,6 +140,9 @@ def test_spreadsheets(table):
         ("path,kind,site\na.png,cat,x\n", r"any of the columns \['kind', 'site'\]"),
         ("path,cat,dog\na.png,1,0\nb.png,0,1\n7.png,-1,1\n", "row 4: cat is '-1'"),
         ("path,cat,dog\na.png,1,0\nb.png,1,\n", "row 3: dog is ''"),
+        ("path,cat,dog\na.png,1,0\nb.png,,\n", r"row 3: b\.png has no label"),
+        (CLEAN + "7.png,#REF!\n", r"row 5: 7\.png has no label"),
+        ("path,label,probability\na.png,cat,0.9\n", "predictions, not the truth"),
         ("left,right,label\na.png,b.png,cat\n", "several columns of files"),
         ("path,label,split\na.png,cat,train\na.png,cat,val\n", "row 3: a.png is in val, but row 2"),
         ("path,label,split\na.png,cat,train\nb.png,cat,\n", "row 3: split is empty"),
@@ -148,6 +151,45 @@ def test_spreadsheets(table):
 def test_an_unclear_table_is_refused_with_its_cause(table, text, message):
     with pytest.raises((ValueError, FileNotFoundError), match=message):
         sources.find(table(text))
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "labels"),
+    [
+        ("path,x,y,grade\na.png,1,2,low\nb.png,3,4,high", {"label_columns": "grade"}, "low/high"),
+        ("path,dx,target\na.png,nevus,0\nb.png,cancer,1", {"label_columns": "target"}, "0/1"),
+        ("path,label\na.png,cat; dim\nb.png,cat", {"separator": ";"}, "cat+dim/cat"),
+        ("path,label\na.png,cat; dim\nb.png,cat", {"separator": ""}, "cat; dim/cat"),
+        ("path;label\na.png;0,5\nb.png;5\n7.png;0", {"separator": ""}, "0,5/5/0"),
+        ('path,findings\na.png,"mass, left"\nb.png,clear', {"separator": "|"}, "mass, left/clear"),
+        ('path,label\na.png,"cat,toy"\nb.png,cat', {"separator": ","}, "cat+toy/cat"),
+        ("Bild,Art\na,cat\nb.png,dog", {"path_column": "Bild"}, "cat/dog"),
+        ("Bild,Art\na,cat\nb,dog", {"path_column": "bild"}, "cat/dog"),
+        ("old,new,label\na.png,b.png,cat", {"path_column": "new"}, "cat"),
+        ("path,label,probability\na.png,cat,0.9", {"label_columns": "label"}, "cat"),
+    ],
+)
+def test_an_error_names_the_option_that_settles_it(table, text, options, labels):
+    with pytest.raises(ValueError, match=f"`{next(iter(options))}`"):
+        sources.find(table(text))
+    assert "/".join(map("+".join, listing(table(text), **options).values())) == labels
+
+
+def test_a_models_answers_are_no_labels(table):
+    answers, cells = "prediction,probability_cat,probability_dog,unfamiliar", "dog,0,1,false"
+    assert sources.find(table(f"path,{answers}\na.png,{cells}")).labels is None
+    assert listing(table(f"path,kind,{answers}\na.png,'-1,{cells}")) == {"a": ["-1"]}
+
+
+def test_numbers_as_programs_write_them(table):
+    text = "path,label\na.png,1E+00\nb.png,1.0\n7.png,\N{MINUS SIGN}1"
+    assert listing(table(text)) == {"a": ["1"], "b": ["1"], "7": ["-1"]}
+
+
+def test_splits_are_known_by_their_cells_and_share_their_form_of_labels(table):
+    path = table("path,label,Teil,phase\na.png,cat|dog,train,venous\nb.png,dog,test,arterial")
+    assert sources.find(path).labels.tolist() == [[1, 1]]
+    assert sources.find(path, "test").labels.tolist() == [[0, 1]]
 
 
 def test_a_name_that_fits_two_files_is_refused(table, tmp_path):
