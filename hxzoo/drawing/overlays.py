@@ -35,22 +35,29 @@ def overlay(
     Args:
         box: the part of the image that the map covers; the rest is hatched.
     """
-    grey = to_pillow(image).convert("L").convert("RGB")
-    left, top, right, bottom = _corners(box, grey.size)
+    grey = to_pillow(image).convert("L").convert("RGBA")
+    grey.alpha_composite(Image.fromarray(tint(plane, limit, image.shape, box)))
+    return np.array(grey.convert("RGB"))
+
+
+def tint(
+    plane: np.ndarray, limit: float, shape: tuple[int, ...], box: tuple[float, ...] = WHOLE
+) -> np.ndarray:
+    """What `overlay` lays over an image of this `shape`, as uint8 RGBA."""
+    layer, rows, columns = _hatched(shape, box)
     strength = Image.fromarray((plane / (limit or 1)).astype("float32"))
-    shares = np.asarray(strength.resize((right - left, bottom - top), Image.Resampling.BICUBIC))
-    for sign, colour in ((1, FOR), (-1, AGAINST)):
-        mask = to_pillow((sign * shares).clip(0, 1) * (255 * _OPACITY))
-        grey.paste(colour, (left, top), mask)
-    return _hatched(np.array(grey), box)
+    seen = layer[rows, columns]
+    shares = np.asarray(strength.resize(seen.shape[1::-1], Image.Resampling.BICUBIC))
+    seen[..., :3] = np.array([AGAINST, FOR], "uint8")[(shares > 0).view("uint8")]
+    seen[..., 3] = np.rint(np.abs(shares).clip(0, 1) * (255 * _OPACITY))
+    return layer
 
 
 def placed(picture: np.ndarray, shape: tuple[int, ...], box: tuple[float, ...]) -> np.ndarray:
     """A uint8 RGB picture of what a network saw, stretched to its `box` in an image of `shape`."""
-    canvas = Image.new("RGB", (shape[1], shape[0]), "white")
-    left, top, right, bottom = _corners(box, canvas.size)
-    canvas.paste(to_pillow(resize(picture, (bottom - top, right - left))), (left, top))
-    return _hatched(np.array(canvas), box)
+    canvas, rows, columns = _hatched(shape, box)
+    canvas[rows, columns, :3] = np.rint(resize(picture, canvas[rows, columns].shape[:2]))
+    return canvas[..., :3]
 
 
 def fitted(image: np.ndarray, side: int) -> np.ndarray:
@@ -60,18 +67,12 @@ def fitted(image: np.ndarray, side: int) -> np.ndarray:
     return np.asarray(picture.resize((size[0], size[1]), Image.Resampling.BICUBIC))
 
 
-def _corners(box: tuple[float, ...], size: tuple[int, int]) -> tuple[int, int, int, int]:
-    top, left, bottom, right = np.rint(np.multiply(box, size[::-1] * 2)).astype(int).tolist()
-    return left, top, max(right, left + 1), max(bottom, top + 1)
-
-
-def _hatched(pixels: np.ndarray, box: tuple[float, ...]) -> np.ndarray:
-    """Darken in stripes what the network never saw."""
-    if tuple(box) == WHOLE:
-        return pixels
-    left, top, right, bottom = _corners(box, (pixels.shape[1], pixels.shape[0]))
-    rows, columns = np.ogrid[: pixels.shape[0], : pixels.shape[1]]
-    stripes = (rows + columns) // max(max(pixels.shape) // 80, 1) % 2
-    dimmed = pixels // 3 + (60 * stripes).astype("uint8")[..., None]
-    dimmed[top:bottom, left:right] = pixels[top:bottom, left:right]
-    return dimmed
+def _hatched(shape: tuple[int, ...], box: tuple[float, ...]) -> tuple[np.ndarray, slice, slice]:
+    """RGBA stripes for what the network never saw, and the rows and columns that it did see."""
+    top, left, bottom, right = np.rint(np.multiply(box, shape[:2] * 2)).astype(int).tolist()
+    layer = np.zeros((*shape[:2], 4), "uint8")
+    if tuple(box) != WHOLE:
+        diagonals = np.add.outer(np.arange(shape[0]), np.arange(shape[1]))
+        layer[..., :3] = 30 + 80 * (diagonals // max(max(shape[:2]) // 80, 2) % 2)[..., None]
+        layer[..., 3] = 170
+    return layer, slice(top, max(bottom, top + 1)), slice(left, max(right, left + 1))

@@ -16,6 +16,7 @@ from hxzoo.drawing import overlays
 from hxzoo.drawing.explanations import MAX_PANELS, Panel, on_white, percent, picture_grid
 from hxzoo.drawing.notebook import notebook_html
 from hxzoo.explanations import colour
+from hxzoo.ops import epsilon
 from hxzoo.storage import write_atomically
 
 if TYPE_CHECKING:
@@ -55,6 +56,7 @@ class Explanation:
         probabilities: (B, T), those of the classes, as `model.probabilities` gives them; or NaN.
         calibrated: (B,), whether they are calibrated.
         unfamiliar: (B,), whether the model flagged the input as unlike its training images.
+        offsets: (B, T), the part of `bias` that a transformer's positions give.
     """
 
     images: np.ndarray
@@ -70,6 +72,7 @@ class Explanation:
     probabilities: np.ndarray = field(default_factory=_unknown)
     calibrated: np.ndarray = field(default_factory=_unknown)
     unfamiliar: np.ndarray = field(default_factory=_unknown)
+    offsets: np.ndarray = field(default_factory=_unknown)
 
     def __post_init__(self) -> None:
         defaults = {
@@ -78,6 +81,7 @@ class Explanation:
             "probabilities": np.full(self.logits.shape, np.nan),
             "calibrated": np.zeros(len(self), bool),
             "unfamiliar": np.zeros(len(self), bool),
+            "offsets": np.zeros_like(self.logits),
         }
         for name, default in defaults.items():  # also where `replace` has changed the targets
             if np.shape(given := getattr(self, name)) == default.shape:
@@ -99,6 +103,12 @@ class Explanation:
     def has_colours(self) -> bool:
         """Whether the weights are those of the six-channel encoding of images."""
         return self.weights.ndim == 5 and self.weights.shape[-1] == 6
+
+    @property
+    def offset_share(self) -> np.ndarray:
+        """(B, T), the share of each value that comes from positions, and that no map shows."""
+        sizes = np.abs([self.offsets, self.logits - self.bias])
+        return sizes[0] / (sizes.sum(axis=0) + epsilon.DIVISOR)
 
     def to_rgba(self, smooth: int | None = None, percentile: float = 99.5) -> np.ndarray:
         """Colour pictures (B, T, H, W, 4) in 0–1: the weights' colour, as opaque as they are large.
@@ -131,7 +141,7 @@ class Explanation:
         self._need_images()
         plane = overlays.evidence(self.contributions[index, target])
         limit = overlays.full_strength(plane) if scale == "each" else self._limits(scale)[1].max()
-        return overlays.overlay(self.original(index), plane, limit, tuple(self.boxes[index]))
+        return overlays.overlay(self.original(index), plane, float(limit), tuple(self.boxes[index]))
 
     def panels(self, size: int, scale: Scale = "shared") -> list[list[Panel]]:
         """The rows of `plot`, as titled pictures whose longer side is `size` pixels."""
@@ -148,6 +158,8 @@ class Explanation:
                     rgba[..., 3] *= min(own[at] / (limit or 1), 1)
                     rows[-1].append(Panel(overlays.placed(on_white(rgba), image.shape, box), title))
                     title = f"evidence for and against {self.names[at]}"
+                if self.offsets[at]:
+                    title += f"\nnot shown: {self.offset_share[at]:.0%} from positions"
                 plane = overlays.evidence(self.contributions[at])
                 rows[-1].append(Panel(overlays.overlay(image, plane, limit, box), title, limit))
         return rows

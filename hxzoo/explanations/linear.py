@@ -1,7 +1,7 @@
 """Rows of a network's linear map: its gradient, with every dynamic factor held constant."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any
 
 import keras
@@ -14,6 +14,7 @@ from hxzoo.data.images import is_paths
 from hxzoo.data.inputs import image_batches
 from hxzoo.explanations.checks import check_model, check_totals
 from hxzoo.explanations.explanation import Explanation
+from hxzoo.explanations.originals import boxes_of, with_originals
 from hxzoo.explanations.targets import STRONGEST, resolve_targets
 from hxzoo.graph.inference import compiled, in_passes, pass_size
 from hxzoo.graph.walk import operations, up_to
@@ -70,9 +71,12 @@ def explain_batches(
         raise ValueError("Only a model that starts with a PixelEncoding can explain files.")
     size, progress = encoding and encoding.image_size, "Explaining" if verbose else None
     start, wanted = 0, np.empty((1, 0))
-    for batch in image_batches(
-        inputs, size, progress, encoding is not None, levels=getattr(model, "levels", None)
-    ):
+    batches: Iterator[tuple[np.ndarray, Any]]
+    if encoding is None:
+        batches = ((batch, ()) for batch in image_batches(inputs, pixels=False))
+    else:
+        batches = with_originals(inputs, size, progress, getattr(model, "levels", None))
+    for batch, originals in batches:
         if not start:
             explainer.prepare_for(batch)
             wanted = resolve_targets(targets if unit is None else unit, None, explainer.names)
@@ -80,7 +84,8 @@ def explain_batches(
         start += len(batch)
         if len(own) < len(batch):
             break
-        yield explainer(batch, own, position)
+        sources: dict[str, Any] = {"sources": originals, "boxes": boxes_of(originals, size)}
+        yield replace(explainer(batch, own, position), **sources)
     if len(wanted) not in (1, start):
         raise ValueError(
             "`targets` must be a list for all inputs, or have a row for each. "
@@ -97,6 +102,7 @@ class _Explainer:
         self.model, self.layer, self.weights = model, layer, weights
         self.part = model if layer is None else up_to(model, layer)
         self.encoding = check_model(self.part)
+        self.reliability = None if layer else getattr(model, "reliability", None)
 
     def prepare_for(self, batch: np.ndarray) -> None:
         """Learn the shape of the outputs, and what they are called."""
@@ -121,6 +127,10 @@ class _Explainer:
             if len(position) != len(self.grid) or not all((position >= 0) & (position < self.grid)):
                 raise ValueError(f"`position` must lie within {self.grid}. Received: {position}")
             place = int(np.ravel_multi_index(tuple(position), self.grid))
+        decides = self.reliability and self.reliability.operating_point and self.model.exclusive
+        if decides and (targets == STRONGEST).any():
+            targets = np.where(targets == STRONGEST, self.model.decide(batch)[:, None], targets)
+            targets = targets.astype("int32")
         run = compiled(self.model, ("explain", self.layer, self.weights), self._rows)
         seen = (self.encoding and self.encoding.image_size) or batch.shape[1:-1]
         results: list[np.ndarray] = []
@@ -130,18 +140,27 @@ class _Explainer:
             size = pass_size(batch.shape[1:-1], seen, copies=group.shape[1])
             for rows, parts in in_passes(run, size, batch, group, np.full_like(group, place)):
                 if not results:
-                    results = [np.empty((len(batch), *parts[0].shape[1:]), parts[0].dtype)]
-                    results += [np.empty(targets.shape + p.shape[2:], p.dtype) for p in parts[1:]]
-                results[0][rows] = parts[0]
-                for result, part in zip(results[1:], parts[1:], strict=True):
+                    results = [np.empty((len(batch), *p.shape[1:]), p.dtype) for p in parts[:2]]
+                    results += [np.empty(targets.shape + p.shape[2:], p.dtype) for p in parts[2:]]
+                results[0][rows], results[1][rows] = parts[:2]
+                for result, part in zip(results[2:], parts[2:], strict=True):
                     result[rows, columns] = part
-        images, units, places, values, weights, contributions = results
+        images, outputs, units, places, values, weights, contributions = results
         last = operations(self.part)[-1]
         bias = np.full_like(values, last.bias if isinstance(last, layers.LogitLayer) else 0)
         check_totals(self.part, contributions, values - bias)
         positions = np.stack(np.unravel_index(places, (*self.grid, 1)), -1)[..., :-1]
         names = np.array(self.names)[units]
-        return Explanation(images, units, names, positions, values, bias, weights, contributions)
+        found = Explanation(images, units, names, positions, values, bias, weights, contributions)
+        if self.reliability is None:
+            return found
+        said = self.reliability.assess(*np.hsplit(outputs, [len(self.names)]), self.model.exclusive)
+        return replace(
+            found,
+            probabilities=np.take_along_axis(said.probabilities, units, axis=1),
+            calibrated=np.full(len(found), said.calibrated),
+            unfamiliar=found.unfamiliar if said.unfamiliar is None else said.unfamiliar,
+        )
 
     def _rows(self, inputs: Tensor, units: Tensor, places: Tensor) -> list[Tensor]:
         if self.encoding is None:
@@ -152,15 +171,21 @@ class _Explainer:
 
         def forward(x: Tensor) -> Tensor:
             with mode.using(gradient="linear", encoded=x if self.encoding else None):
-                y = self.part(inputs if self.encoding else x, training=False)
+                given = inputs if self.encoding else x
+                if self.reliability is None:
+                    y = self.part(given, training=False)
+                else:  # the features ride behind the logits, and are never seeded
+                    y, features = self.model.head.tap(self.model, given)
+                    y = ops.concatenate([y, ops.cast(ops.stop_gradient(features), y.dtype)], -1)
             return ops.cast(ops.reshape(y, (y.shape[0], -1, y.shape[-1])), x.dtype)
 
-        large = pass_size(x.shape[1:-1]) <= 2
-        y, seeds, weights = hooks.pull_back(forward, x, _seeds_of(units, places), large)
+        large, seeding = pass_size(x.shape[1:-1]) <= 2, _seeds_of(units, places, len(self.names))
+        y, seeds, weights = hooks.pull_back(forward, x, seeding, large)
         seeds, weights = ops.swapaxes(seeds, 0, 1), ops.swapaxes(weights, 0, 1)
         contributions = weights * x[:, None]
         return [
             inputs,
+            y[:, 0],
             ops.argmax(ops.max(seeds, axis=2), axis=-1),
             ops.argmax(ops.max(seeds, axis=3), axis=-1),
             ops.sum(seeds * y[:, None], axis=(2, 3)),
@@ -169,8 +194,11 @@ class _Explainer:
         ]
 
 
-def _seeds_of(units: Tensor, places: Tensor) -> Callable[[Tensor], Tensor]:
-    """From outputs (B, places, units), make the one-hot cotangents (T, B, places, units)."""
+def _seeds_of(units: Tensor, places: Tensor, width: int) -> Callable[[Tensor], Tensor]:
+    """From outputs (B, places, units), make the one-hot cotangents (T, B, places, units).
+
+    Only the first `width` units can be the strongest.
+    """
 
     def pick(wanted: Tensor, scores: Tensor) -> Tensor:
         strongest = ops.cast(ops.argmax(scores, axis=-1), wanted.dtype)
@@ -178,7 +206,8 @@ def _seeds_of(units: Tensor, places: Tensor) -> Callable[[Tensor], Tensor]:
         return ops.cast(ops.equal(chosen[..., None], ops.arange(scores.shape[-1])), scores.dtype)
 
     def seeds(y: Tensor) -> Tensor:
-        unit = pick(ops.transpose(units), ops.max(y, axis=1)[None])[:, :, None]
+        peaks = ops.where(ops.arange(y.shape[-1]) < width, ops.max(y, axis=1), -np.inf)
+        unit = pick(ops.transpose(units), peaks[None])[:, :, None]
         return unit * pick(ops.transpose(places), ops.sum(unit * y, axis=-1))[..., None]
 
     return seeds

@@ -45,6 +45,11 @@ class Recipe:
     alignment: float = _part(0.2, "the weight of the loss that makes explanations show the image")
     masks: float = _part(1.0, "the weight of the loss that confines evidence to the data's masks")
     recovery_steps: int = _part(600, "of a converted model's recovery, before its first fit")
+    calibrate: bool = _part(True, "at the end, calibrate the probabilities on the validation data")
+    sensitivity: dict[str, float] | float | None = _part(
+        None, "as {class: 0.95}: choose the operating point that reaches it there"
+    )
+    familiarity: bool = _part(True, "at the end, learn to flag images unlike the training ones")
     refuse_overlap: bool = _part(True, "refuse validation images that are also trained on")
     stop_on_divergence: bool = _part(True, "raise an error once the loss is not finite")
 

@@ -1,11 +1,14 @@
 """The networks, and the classifier that each of them comes as."""
 
 from hxzoo.finetune.objective import Accuracy, SigmoidCrossentropy
+from hxzoo.models.calibration import Calibration, OperatingPoint
 from hxzoo.models.classifier import Classifier
 from hxzoo.models.conversion import convert
 from hxzoo.models.convnext import ConvNeXt
 from hxzoo.models.densenet import DenseNet
+from hxzoo.models.familiarity import Familiarity
 from hxzoo.models.registry import get_builder, list_builders, register_builder
+from hxzoo.models.reliability import Assessment, Reliability
 from hxzoo.models.resnet import ResNet
 from hxzoo.models.standard_resnet import StandardResNet
 from hxzoo.models.vgg import VGG
@@ -13,9 +16,14 @@ from hxzoo.models.vgg import VGG
 __all__ = [
     "VGG",
     "Accuracy",
+    "Assessment",
+    "Calibration",
     "Classifier",
     "ConvNeXt",
     "DenseNet",
+    "Familiarity",
+    "OperatingPoint",
+    "Reliability",
     "ResNet",
     "SigmoidCrossentropy",
     "StandardResNet",

@@ -1,6 +1,7 @@
 """An image classifier: a backbone, a head, the names of its classes, and a recipe."""
 
 import copy
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
@@ -22,7 +23,9 @@ from hxzoo.finetune.recipe import Recipe
 from hxzoo.graph.inference import compiled, in_passes, pass_size
 from hxzoo.graph.walk import operations
 from hxzoo.layers import mode
+from hxzoo.models import measuring
 from hxzoo.models.head import Head
+from hxzoo.models.reliability import Assessment, Reliability, Sensitivity
 from hxzoo.saving.record import Record
 from hxzoo.saving.writing import save_to_preset
 from hxzoo.typing import Images, Labels, Path, Targets, Tensor
@@ -59,6 +62,7 @@ class Classifier(keras.Model):
 
     Attributes:
         head: the `Head`.
+        stored_reliability: what `reliability` was last given, whatever the weights are now.
         origin: the record of the trained weights that this came from, for its card alone.
         pending: the recovery, if it is fresh from `convert`.
     """
@@ -94,6 +98,7 @@ class Classifier(keras.Model):
         self._head_options: dict[str, Any] = {"b": b, "max_out": max_out}
         self._head_options |= {"temperature": temperature, "linear_head": linear_head}
         self._compiled_for = compiling.Compiled()
+        self.stored_reliability = Reliability()
         self.origin: Record | None = None
         self.pending: Pending | None = None
 
@@ -141,6 +146,7 @@ class Classifier(keras.Model):
         options = {"dtype": self.head.conv.dtype_policy, "use_gain": True, "recipe": self.recipe}
         model = Classifier(self.backbone, count, class_names, **self._head_options, **options)
         model.head.clear()
+        model.recipe.sensitivity = None  # which names the former classes
         return model
 
     def names_for(self, dataset: data.Dataset) -> list[str]:
@@ -261,8 +267,11 @@ class Classifier(keras.Model):
             name: value for name, value in locals().items() if name not in ("self", "__class__")
         }
         run = fitting.prepare(self, given)
+        measure = measuring.AfterFit(self, run)
         with self._compiled_for.running(self, run.pairs):
-            return super().fit(**run.options)
+            history = super().fit(**run.options)
+        self.reliability = measure()
+        return history
 
     def recover(
         self,
@@ -359,6 +368,58 @@ class Classifier(keras.Model):
         passes = self.passes(run, x, batch_size, "Predicting" if verbose else None)
         return np.concatenate([logits for [logits] in passes])
 
+    @property
+    def exclusive(self) -> bool:
+        """Whether each image has exactly one of several classes."""
+        return self.num_classes > 1 and not self.multi_label
+
+    @property
+    def reliability(self) -> Reliability:
+        """The calibration, operating point and familiarity that hold for the present weights."""
+        return self.stored_reliability.valid_for(self)
+
+    @reliability.setter
+    def reliability(self, reliability: Reliability) -> None:
+        self.stored_reliability = reliability
+
+    def assess(self, images: Images) -> Assessment:
+        """The logits, probabilities, decisions and flags of some images, from one pass."""
+        return self.reliability.assess(*self.logits_and_features(images), self.exclusive)
+
+    def logits_and_features(self, images: Images) -> tuple[np.ndarray, np.ndarray]:
+        """The logits (B, num_classes), and the spatial mean (B, C) of the backbone's output."""
+        return measuring.logits_and_features(self, images, "Predicting")
+
+    def probabilities(self, images: Images) -> np.ndarray:
+        """Calibrated probabilities (B, num_classes). A model without a calibration warns.
+
+        Rows sum to 1 where the classes exclude each other.
+        """
+        found = self.assess(images)
+        for note in found.notes:
+            warnings.warn(note, stacklevel=2)
+        return found.probabilities
+
+    def decide(self, images: Images) -> np.ndarray:
+        """Class numbers (B,) at the operating point; for independent classes, booleans (B, N)."""
+        return measuring.assessed(self, images, needs="operating_point").decisions
+
+    def unfamiliar(self, images: Images) -> np.ndarray:
+        """Whether each image (B,) is unlike those that the model was trained on."""
+        return np.asarray(measuring.assessed(self, images, needs="familiarity").unfamiliar)
+
+    def calibrate(self, images: Images, sensitivity: Sensitivity | None = None) -> None:
+        """Calibrate on labelled images that it was not trained on, as `fit` does at its end.
+
+        Example:
+            >>> model.calibrate(held_out, sensitivity={"PNEUMONIA": 0.95})
+        """
+        self.reliability = measuring.calibrated(self, images, sensitivity)
+
+    def fit_familiarity(self, images: Images, held_out: Images | None = None) -> None:
+        """Learn what training `images` are like, so that 98% of them and of `held_out` pass."""
+        self.reliability = measuring.familiarised(self, images, held_out)
+
     def passes(
         self,
         run: Callable[[Tensor], Tensor],
@@ -400,6 +461,7 @@ class Classifier(keras.Model):
             "multi_label": self.multi_label,
             "levels": {kind: list(pair) for kind, pair in self.levels.items()},
             "recipe": self.recipe.get_config(),
+            "reliability": self.stored_reliability.get_config(),
         }
 
     @classmethod
@@ -407,4 +469,7 @@ class Classifier(keras.Model):
         backbone = keras.saving.deserialize_keras_object(config["backbone"], custom_objects)
         recipe = Recipe.from_config(config.get("recipe", {}))
         arguments: dict[str, Any] = config | {"backbone": backbone, "recipe": recipe}
-        return cls(**arguments)
+        reliability = Reliability.from_config(arguments.pop("reliability", {}))
+        model = cls(**arguments)
+        model.reliability = reliability
+        return model

@@ -8,6 +8,7 @@ import keras
 import numpy as np
 
 from hxzoo import layers
+from hxzoo.graph.walk import tap
 from hxzoo.typing import Tensor
 
 _SCALE = 100  # the logit of features of unit size that align fully with a class
@@ -53,6 +54,15 @@ class Head:
 
     def __call__(self, features: Tensor) -> Tensor:
         return self.logits(self.pool(self.conv(features)))
+
+    def tap(self, model: keras.Model, images: Tensor) -> tuple[Tensor, Tensor]:
+        """The logits of the model that it ends, and the spatial mean (B, C) of its own input."""
+        maps: list[Tensor] = []
+        logits = tap(
+            model, images, lambda x, given, _: maps.append(given) if x is self.conv else None
+        )
+        features = maps[0] if maps else model.backbone(images, training=False)  # its own `call`
+        return logits, keras.ops.mean(keras.ops.cast(features, logits.dtype), axis=(1, 2))
 
     def clear(self) -> None:
         """Mark the head as untrained: keep its random signs, and give all its weights one size."""

@@ -43,14 +43,21 @@ def save_to_preset(
     return record
 
 
-def update_record(folder: Path, record: Record) -> None:
-    """Replace a preset's record and card, or write those of an architecture without weights."""
+def update_record(folder: Path, record: Record, config: bytes | None = None) -> Record:
+    """Replace a preset's record and card, or write those of an architecture without weights.
+
+    Args:
+        config: a new config for the same weights.
+    """
     check_destination(folder)
     with files.drafting(folder) as draft:
         stored = Record.read(folder).checksums if (folder / RECORD).exists() else {}
         if stored != record.checksums:
             raise ValueError(f"{folder} holds other weights than this record describes.")
-        files.commit(draft, _documents(record, folder))
+        if config:
+            record = replace(record, checksums=stored | {CONFIG: checksum(config)})
+        files.commit(draft, ({CONFIG: config} if config else {}) | _documents(record, folder))
+    return record
 
 
 def describe(model: Any, name: str) -> Record:
@@ -66,6 +73,7 @@ def describe(model: Any, name: str) -> Record:
         class_names=names and list(names),
         started_from=origin and origin.name,
         terms=origin and origin.terms,
+        calibration=model.reliability.describe(names) if hasattr(model, "reliability") else None,
     )
 
 
