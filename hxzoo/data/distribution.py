@@ -10,6 +10,8 @@ from typing import Any
 
 import keras
 
+from hxzoo.backend import private
+
 
 def _data_parallel() -> Any:
     current = keras.distribution.distribution()
@@ -87,7 +89,7 @@ def whole_batches(options: dict[str, Any] | None = None) -> contextlib.AbstractC
         options: those of `evaluate`, which must not go by the share of batches that `fit` keeps.
     """
     if options and shards() > 1:
-        options.pop("_use_cached_eval_dataset", None)
+        options.pop(private.FROM_FIT, None)
     if not (current := _data_parallel()):
         return contextlib.nullcontext()
     return _AnyBatch(current.device_mesh, auto_shard_dataset=False).scope()

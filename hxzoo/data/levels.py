@@ -14,6 +14,10 @@ _WHITES = [2**bits - 1 for bits in (8, 10, 12, 14, 16)]
 _OVERSHOOT = 0.1  # resampling takes floats a little past black and white
 
 
+class UnknownDepthError(ValueError):
+    """A file is intact, but needs a model's levels or a `bit_depth`."""
+
+
 class Extent(NamedTuple):
     """The least and the greatest of the values of one kind, in a file or in many."""
 
@@ -44,7 +48,7 @@ def decide(extents: Sequence[Extent]) -> tuple[float, float]:
     white = next((w for w in whites if high <= w * (1 + _slack(kind))), whites[-1])
     # Most sensors have 12 bits or more, and one dark image of theirs would pass for 8 or 10.
     if kind == INTEGERS and len(extents) == 1 and white < 4095 and 0 < high < 0.98 * white:
-        raise ValueError(
+        raise UnknownDepthError(
             f"its greatest value is {high:g}, and it does not state its depth, so it may be a dark "
             "image of 12 bits or a bright one of fewer. Pass `bit_depth` (--bit-depth) to "
             "`hxzoo.data.load` or `read_image`."

@@ -36,7 +36,7 @@ from hxzoo.data.labels import (
     places_in,
     refuse_lookalikes,
 )
-from hxzoo.data.levels import Levels
+from hxzoo.data.levels import Levels, UnknownDepthError
 from hxzoo.data.listing import Listing
 from hxzoo.data.masks import Mask
 from hxzoo.data.reader import Reader
@@ -126,7 +126,8 @@ class Source:
             elif self.reader:
                 self.reader(self.keys[index], quick=True)
         except (ValueError, FileNotFoundError) as error:
-            return type(error)(str(error))  # without the traceback, which holds the image
+            if not isinstance(error.__cause__, UnknownDepthError):  # a model may yet know it
+                return type(error)(str(error))  # without the traceback, which holds the image
         return None
 
     def check(self, threads: int | None = None) -> None:

@@ -61,6 +61,7 @@ def test_one_dark_file_of_unknown_depth_is_not_guessed_at(tmp_path):
     with pytest.raises(ValueError, match=r"dark image of 12 bits.*`bit_depth`"):
         read_image(scan(tmp_path / "a.png", 900))
     assert read_image(tmp_path / "a.png", bit_depth=12)[3, 3, 0] == 50
+    assert seen(load(tmp_path / "a.png").check(), levels={"integers": [0, 4095]}) == [50]
 
 
 def test_a_stated_depth_holds_however_dark_the_image(tmp_path):

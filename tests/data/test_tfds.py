@@ -37,7 +37,7 @@ def test_a_named_set_loads_and_evaluates(imagenette, small_model, tmp_path, caps
         np.testing.assert_allclose(images.mean(axis=(1, 2, 3)), 25 * labels, atol=1)
 
     model = small_model(class_names=["tench", "church", "parachute"])
-    model.class_aliases.update(zip(FOLDERS, model.class_names, strict=True))
+    model.class_aliases.update(dict(zip(FOLDERS, model.class_names, strict=True)))
     model.save_to_preset(tmp_path / "model")
     right = model.predict(val).argmax(axis=1) == np.searchsorted([0, 4, 9], val.labels)
     capsys.readouterr()
