@@ -112,6 +112,8 @@ LINEAR = {
             [layers.GatedActivation(name)(9 * x) for name in layers.gates.GATES]
         )
     ),
+    "attention": lambda: lambda x: layers.GridAttention(2)([bcos(x, scale=20), 5 * x, x]),
+    "positions": lambda: chain(layers.PHBcosConv2D(8, 1, scale=9), layers.SinCosPositions()),
 }
 CURVED = {
     "biases": lambda: chain(
@@ -144,6 +146,7 @@ SMALL = {
     "StandardResNet": {"blocks": (1, 1), "width": 4},
     "VGG": {"widths": (4, 6), "blocks": (1, 2), "hidden": 6},
     "ConvNeXt": {"widths": (4, 8), "blocks": (1, 1)},
+    "ViT": {"width": 8, "depth": 1, "heads": 2, "patch": 4},
 }
 """Options that make each registered builder quick."""
 
@@ -156,6 +159,7 @@ OPTIONS = {
     "StandardResNet": [{"bottleneck": False}, {"groups": 2, "inner_width": 8, "n": 2}],
     "VGG": [{"hidden_norm": False}],
     "ConvNeXt": [{"norm": "batch", "rescale": False}],
+    "ViT": [{"stem_widths": (8, 8, 12), "patch": None, "n": 2}],
 }
 """Beside these, each builder runs with a fixed algebra, and as a plain network."""
 

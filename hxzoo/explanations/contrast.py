@@ -56,7 +56,7 @@ def contrast(
 
 def difference(pairs: Explanation) -> Explanation:
     """The explanation of each input's first target less its second."""
-    linear = ("logits", "bias", "weights", "contributions")
+    linear = ("logits", "bias", "offsets", "weights", "contributions")
     return replace(
         pairs,
         targets=pairs.targets[:, :1],

@@ -145,13 +145,14 @@ class _Explainer:
                 results[0][rows], results[1][rows] = parts[:2]
                 for result, part in zip(results[2:], parts[2:], strict=True):
                     result[rows, columns] = part
-        images, outputs, units, places, values, weights, contributions = results
+        images, outputs, units, places, values, offsets, weights, contributions = results
         last = operations(self.part)[-1]
-        bias = np.full_like(values, last.bias if isinstance(last, layers.LogitLayer) else 0)
+        bias = offsets + (last.bias if isinstance(last, layers.LogitLayer) else 0)
         check_totals(self.part, contributions, values - bias)
         positions = np.stack(np.unravel_index(places, (*self.grid, 1)), -1)[..., :-1]
         names = np.array(self.names)[units]
         found = Explanation(images, units, names, positions, values, bias, weights, contributions)
+        found = replace(found, offsets=offsets)
         if self.reliability is None:
             return found
         said = self.reliability.assess(*np.hsplit(outputs, [len(self.names)]), self.model.exclusive)
@@ -169,8 +170,13 @@ class _Explainer:
             inputs = self.encoding.resize(inputs)
             x = self.encoding(inputs)
 
+        # One more channel of ones stands for the constants that layers add, such as positions.
+        adds = any(getattr(layer, "adds_offset", False) for layer in operations(self.part))
+        start = ops.concatenate([x, ops.ones_like(x[..., :1])], -1) if adds else x
+
         def forward(x: Tensor) -> Tensor:
-            with mode.using(gradient="linear", encoded=x if self.encoding else None):
+            x, ones = (x[..., :-1], ops.reshape(x, (x.shape[0], -1))[:, -1]) if adds else (x, None)
+            with mode.using(gradient="linear", encoded=x if self.encoding else None, offsets=ones):
                 given = inputs if self.encoding else x
                 if self.reliability is None:
                     y = self.part(given, training=False)
@@ -180,8 +186,10 @@ class _Explainer:
             return ops.cast(ops.reshape(y, (y.shape[0], -1, y.shape[-1])), x.dtype)
 
         large, seeding = pass_size(x.shape[1:-1]) <= 2, _seeds_of(units, places, len(self.names))
-        y, seeds, weights = hooks.pull_back(forward, x, seeding, large)
+        y, seeds, weights = hooks.pull_back(forward, start, seeding, large)
         seeds, weights = ops.swapaxes(seeds, 0, 1), ops.swapaxes(weights, 0, 1)
+        last = weights[(..., *[-1] * (len(x.shape) - 1))]
+        weights, offsets = (weights[..., :-1], last) if adds else (weights, ops.zeros_like(last))
         contributions = weights * x[:, None]
         return [
             inputs,
@@ -189,6 +197,7 @@ class _Explainer:
             ops.argmax(ops.max(seeds, axis=2), axis=-1),
             ops.argmax(ops.max(seeds, axis=3), axis=-1),
             ops.sum(seeds * y[:, None], axis=(2, 3)),
+            offsets,
             weights if self.weights else weights[..., :0],
             ops.sum(contributions, axis=-1) if len(x.shape) > 2 else contributions,
         ]

@@ -1,3 +1,4 @@
+from hxzoo.layers.attention import GridAttention, SinCosPositions
 from hxzoo.layers.bcos import PHBcosConv1D, PHBcosConv2D, PHBcosConv3D, PHBcosDense
 from hxzoo.layers.binary import BinaryConv1D, BinaryConv2D, BinaryConv3D, BinaryDense
 from hxzoo.layers.centered_norms import CenteredLayerNorm, CenteredPositionNorm
@@ -20,6 +21,7 @@ __all__ = [
     "Curvature",
     "Gate",
     "GatedActivation",
+    "GridAttention",
     "HyperbolicDense",
     "LogitLayer",
     "PHBcosConv1D",
@@ -31,6 +33,7 @@ __all__ = [
     "PHConv3D",
     "PHDense",
     "PixelEncoding",
+    "SinCosPositions",
     "UncenteredBatchNorm",
     "UncenteredLayerNorm",
     "UncenteredPositionNorm",

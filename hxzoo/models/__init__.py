@@ -12,6 +12,7 @@ from hxzoo.models.reliability import Assessment, Reliability
 from hxzoo.models.resnet import ResNet
 from hxzoo.models.standard_resnet import StandardResNet
 from hxzoo.models.vgg import VGG
+from hxzoo.models.vit import ViT
 
 __all__ = [
     "VGG",
@@ -27,6 +28,7 @@ __all__ = [
     "ResNet",
     "SigmoidCrossentropy",
     "StandardResNet",
+    "ViT",
     "convert",
     "get_builder",
     "list_builders",
