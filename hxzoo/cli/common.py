@@ -12,8 +12,12 @@ DATA_HELP = "class folders, a table of paths and labels, an .npz file or a tenso
 
 def add_model_arguments(parser: argparse.ArgumentParser, preset: str = DEFAULT_PRESET) -> None:
     parser.add_argument(
-        "-p", "--preset", default=preset, help="a name, a folder or hf://org/name (%(default)s)"
+        "-p",
+        "--preset",
+        default=preset,
+        help="a name, a folder, hf://org/name or bcos://NAME (%(default)s)",
     )
+    parser.add_argument("--weights", type=Path, help="for bcos://NAME: a .pth file on disk")
     parser.add_argument("--image-size", type=int, help="in place of the preset's")
     parser.add_argument("--bit-depth", type=int, help="of 16-bit files that state none")
     parser.add_argument("--dtype", help="'auto' is the fastest on this machine (float32)")
@@ -42,7 +46,8 @@ def table_options(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def load_model(args: argparse.Namespace, **options: Any) -> Any:
-    return hxzoo.from_preset(args.preset, image_size=args.image_size, dtype=args.dtype, **options)
+    options |= {name: getattr(args, name) for name in ("weights", "image_size", "dtype")}
+    return hxzoo.from_preset(args.preset, **options)
 
 
 def load_classifier(args: argparse.Namespace) -> Any:

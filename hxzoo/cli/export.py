@@ -7,7 +7,8 @@ import hxzoo
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("preset", help="a name, a folder or hf://org/name")
+    parser.add_argument("preset", help="a name, a folder, hf://org/name or bcos://NAME")
+    parser.add_argument("--weights", type=Path, help="for bcos://NAME: a .pth file on disk")
     parser.add_argument("output", type=Path, help="NAME.onnx, or a new folder for a SavedModel")
     parser.add_argument("--format", help="onnx or saved_model (by the output's suffix)")
     parser.add_argument("--image-size", type=int, help="in place of the preset's")
@@ -19,5 +20,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     options = {name: getattr(args, name) for name in ("image_size", "explain", "targets")}
-    outputs = hxzoo.export(args.preset, args.output, args.format, **options)
+    model = hxzoo.from_preset(args.preset, weights=args.weights)
+    outputs = hxzoo.export(model, args.output, args.format, **options)
     print(f"Wrote {args.output}, with the outputs {', '.join(outputs)}")

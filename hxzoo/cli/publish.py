@@ -24,7 +24,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     if args.address and args.account:
         raise ValueError("Give an address or --account, not both.")
-    presets = [record.name for record in hxzoo.list_presets()] if args.all else [args.preset]
+    presets = (
+        [record.name for record in hxzoo.presets.shipped_presets()] if args.all else [args.preset]
+    )
     names = [read_verified(hxzoo.presets.locate(preset))[0].name for preset in presets]
     account = args.address or args.account or own_account()
     private = args.private if args.private or args.public else None

@@ -9,7 +9,7 @@ import hxzoo
 from hxzoo.arguments import positive, whole
 from hxzoo.cli import common
 
-_PASSED = "epochs batch_size learning_rate augment freeze scratch seed image_size dtype"
+_PASSED = "epochs batch_size learning_rate augment freeze scratch seed weights image_size dtype"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

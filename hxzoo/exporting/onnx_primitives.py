@@ -37,8 +37,19 @@ def _axes(value: Value, axes: Sequence[int]) -> list[int]:
 
 
 def _encode(op: Op, value: Value, x: str) -> Translated:
-    sizes = op("Concat", op("Shape", x, end=2), value.shape[1:3], axis=0)
+    size, short_side = value.shape[1:3], getattr(value.layer.image_size, "short_side", None)
+    sides = size
+    if short_side:
+        given = op("Shape", x, start=2)
+        scaled = op("Div", op("Mul", given, short_side), op("ReduceMin", given))
+        misfit = op("ReduceMax", op("Abs", op("Sub", given, size)))
+        sides = op("Where", op("Equal", misfit, 0), given, scaled)
+    sizes = op("Concat", op("Shape", x, end=2), sides, axis=0)
     resized = op("Resize", x, "", "", sizes, mode="linear", antialias=1, exclude_outside=1)
+    if short_side:
+        spare = op("Cast", op("Sub", sides, size), to=TensorProto.FLOAT)
+        first = op("Cast", op("Round", op("Div", spare, 2.0)), to=TensorProto.INT64)
+        resized = op("Slice", resized, first, op("Add", first, size), [2, 3])
     rgb = op("Div", resized, 255.0)
     return op("Concat", rgb, op("Sub", 1.0, rgb), axis=1), []
 

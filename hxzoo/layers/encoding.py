@@ -6,7 +6,9 @@ import keras
 from keras import ops
 
 from hxzoo.arguments import per_axis
+from hxzoo.data.images import CenterCrop
 from hxzoo.layers import mode
+from hxzoo.ops.cropping import resize_and_crop
 from hxzoo.typing import Ints, Shape, Tensor
 
 register = keras.saving.register_keras_serializable(package="hxzoo")
@@ -31,18 +33,36 @@ class PixelEncoding(FullPrecision):
 
     Args:
         image_size: the whole image is resized to this, with antialiasing. None keeps its size.
+        crop: in place of that, resize the image's short side to the longer side of `image_size`
+            divided by this, such as 0.875, and take the centre. One of `image_size` stays whole.
     """
 
-    def __init__(self, image_size: Ints | None = None, **kwargs: Any) -> None:
+    def __init__(
+        self, image_size: Ints | None = None, crop: float | None = None, **kwargs: Any
+    ) -> None:
         super().__init__(**kwargs)
-        self.image_size: Any = None if image_size is None else per_axis("image_size", image_size, 2)
+        if isinstance(image_size, CenterCrop):
+            crop = max(image_size) / image_size.short_side
+        if crop is not None and (image_size is None or not 0 < crop <= 1):
+            raise ValueError(f"`crop` must be in (0, 1], with an `image_size`. Received: {crop!r}")
+        self._size = None if image_size is None else per_axis("image_size", image_size, 2)
+        self.crop = crop
         self.input_spec = keras.InputSpec(ndim=4, axes={-1: 3})
+
+    @property
+    def image_size(self) -> Any:
+        """None or (height, width). With a `crop` it is a `CenterCrop`, which datasets follow."""
+        if self._size is None or self.crop is None:
+            return self._size
+        return CenterCrop(self._size, round(max(self._size) / self.crop))
 
     def resize(self, images: Tensor) -> Tensor:
         """The images that the network sees, still in 0–255."""
         images = ops.cast(images, self.compute_dtype)
         if self.image_size in (None, tuple(images.shape[1:3])):
             return images
+        if self.crop:
+            return resize_and_crop(images, self.image_size, self.image_size.short_side)
         return ops.image.resize(
             images, self.image_size, antialias=True, data_format="channels_last"
         )
@@ -57,4 +77,4 @@ class PixelEncoding(FullPrecision):
         return (input_shape[0], *(self.image_size or input_shape[1:3]), 6)
 
     def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {"image_size": self.image_size}
+        return super().get_config() | {"image_size": self._size, "crop": self.crop}

@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 
 from hxzoo.presets import hub
+from hxzoo.presets.bcos_catalogue import CHECKPOINTS, SCHEME, record_of
 from hxzoo.saving.files import RECORD
 from hxzoo.saving.record import Record
 
@@ -17,9 +18,17 @@ def _names() -> list[str]:
     return sorted(path.parent.name for path in SHIPPED.glob(f"*/{RECORD}"))
 
 
-def list_presets(pattern: str = "*") -> list[Record]:
-    """The records of the shipped presets whose names match a wildcard, such as "*imagenette*"."""
+def shipped_presets(pattern: str = "*") -> list[Record]:
+    """The records of the presets in the package whose names match a wildcard."""
     return [Record.read(SHIPPED / name) for name in fnmatch.filter(_names(), pattern)]
+
+
+def list_presets(pattern: str = "*") -> list[Record]:
+    """The records of the presets whose names match a wildcard, such as "*imagenette*".
+
+    The shipped ones come first, and then the B-cos authors' checkpoints, named "bcos://NAME".
+    """
+    return [*shipped_presets(pattern), *map(record_of, fnmatch.filter(CHECKPOINTS, pattern))]
 
 
 def locate(preset: str | os.PathLike[str], token: str | None = None) -> Path:
@@ -29,6 +38,8 @@ def locate(preset: str | os.PathLike[str], token: str | None = None) -> Path:
     """
     if isinstance(preset, str) and preset.startswith(hub.SCHEME):
         return hub.download(preset, token)
+    if isinstance(preset, str) and preset.startswith(SCHEME):
+        raise ValueError(f"{preset} has no folder. Load it, and call `save_to_preset` to make one.")
     if isinstance(preset, str) and preset in _names():
         return SHIPPED / preset
     folder = Path(preset).expanduser()

@@ -11,6 +11,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from hxzoo.presets import bcos_catalogue
+from hxzoo.presets.bcos_zoo import load_checkpoint
 from hxzoo.presets.catalogue import SHIPPED, locate
 from hxzoo.saving.files import CONFIG, WEIGHTS
 from hxzoo.saving.record import Record, read_verified
@@ -27,11 +29,12 @@ def from_preset(
     num_classes: int | None = None,
     class_names: Sequence[str] | None = None,
     load_weights: bool = True,
+    weights: str | os.PathLike[str] | None = None,
     image_size: Ints | None = None,
     dtype: str | None = None,
     token: str | None = None,
 ) -> "keras.Model":
-    """Load a model by its name, its folder or "hf://org/name[@revision]".
+    """Load a model by its name, its folder, "hf://org/name[@revision]" or "bcos://NAME".
 
     A classifier comes compiled. No code in a preset is ever run, and its files must match their
     checksums.
@@ -39,12 +42,41 @@ def from_preset(
     Args:
         num_classes, class_names: either gives a classifier a new head, and the rates to fine-tune.
         load_weights: False gives the architecture with random weights.
+        weights: for "bcos://NAME", a `.pth` file in place of the download.
         image_size: the size to which images are resized, in place of the preset's. A trained
             head is less accurate at another size, so keeping one brings a warning.
         dtype: a Keras dtype policy, or "auto" for the fastest on this machine.
         token: for a private repository; by default HF_TOKEN, or that of `hf auth login`.
     """
-    folder = locate(preset, token)
+    if isinstance(preset, str) and preset.startswith(bcos_catalogue.SCHEME):
+        model, record = load_checkpoint(preset, weights, load_weights, image_size, dtype)
+        has_recipe = False
+    elif weights is not None:
+        raise ValueError(f"`weights` is a file for a bcos:// name. Received it with {preset!r}.")
+    else:
+        model, record, has_recipe = _load(locate(preset, token), load_weights, image_size, dtype)
+    new_head = num_classes is not None or class_names is not None
+    if record.kind == "Classifier":
+        if load_weights and (new_head or not has_recipe):
+            model.recipe = model.recipe.for_fine_tuning(model)
+            model.class_names = model.class_names  # trained, so that its numbers are its names
+        elif not load_weights and has_recipe:
+            model.recipe = model.recipe.for_random_weights()
+        if new_head:
+            model = model.with_new_head(num_classes, class_names)
+        elif load_weights and not model.head.is_blank:
+            _warn_of_size(record, model.image_size)
+        model.compile()
+    elif new_head:
+        raise ValueError(f"{record.name} is a {record.kind}: it loads only as it was saved.")
+    model.origin = record if load_weights else None  # whatever is made from it inherits its terms
+    return model
+
+
+def _load(
+    folder: Path, load_weights: bool, image_size: Ints | None, dtype: str | None
+) -> tuple[Any, Record, bool]:
+    """A folder's model, its record, and whether it stores a recipe, which format 1 does not."""
     record, contents = read_verified(folder)
     if load_weights and not record.pretrained:
         raise ValueError(
@@ -52,7 +84,7 @@ def from_preset(
             "Pass load_weights=False to start from random ones."
         )
     is_classifier = record.kind == "Classifier"
-    if not is_classifier and (num_classes, class_names, image_size, dtype) != (None,) * 4:
+    if not is_classifier and (image_size, dtype) != (None, None):
         raise ValueError(f"{record.name} is a {record.kind}: it loads only as it was saved.")
 
     import hxzoo.trees  # Keras only now, so that a wrong name fails at once  # noqa: F401
@@ -72,20 +104,7 @@ def from_preset(
         raise ValueError(f"{folder} holds no model that can be built: {error!r:.300}") from error
     if load_weights:
         _load_weights(model, contents[WEIGHTS])
-    if is_classifier:
-        new_head = num_classes is not None or class_names is not None
-        if load_weights and (new_head or "recipe" not in config["config"]):  # format 1 has none
-            model.recipe = model.recipe.for_fine_tuning(model)
-            model.class_names = model.class_names  # trained, so that its numbers are its names
-        elif not load_weights and record.pretrained:
-            model.recipe = model.recipe.for_random_weights()
-        if new_head:
-            model = model.with_new_head(num_classes, class_names)
-        elif load_weights and not model.head.is_blank:
-            _warn_of_size(record, model.image_size)
-        model.compile()
-    model.origin = record if load_weights else None  # whatever is made from it inherits its terms
-    return model
+    return model, record, "recipe" in config.get("config", ())
 
 
 def _warn_of_size(record: Record, size: Sequence[int] | None) -> None:

@@ -29,6 +29,7 @@ def train(
     freeze: bool = False,
     scratch: bool = False,
     seed: int = 0,
+    weights: str | os.PathLike[str] | None = None,
     image_size: Ints | None = None,
     dtype: str | None = None,
     verbose: int | str = "auto",
@@ -40,6 +41,7 @@ def train(
         learning_rate: the peak rate. It alone may change when a run resumes.
         freeze: train only the head.
         scratch: start from random weights.
+        weights, image_size, dtype: as in `from_preset`.
 
     Raises:
         ValueError: before training, if `held_out` shares an image or a group with `images`.
@@ -61,6 +63,7 @@ def train(
     keras.utils.set_random_seed(seed)
     head: dict[str, Any] = {"num_classes": dataset.num_classes, "class_names": dataset.class_names}
     options: dict[str, Any] = {"image_size": image_size, "dtype": dtype}
+    options |= {} if weights is None else {"weights": os.fspath(weights)}
     model = from_preset(preset, load_weights=not scratch, **head, **options)
     model.backbone.trainable, model.recipe.augment = not freeze, augment
     model.compile()

@@ -25,7 +25,7 @@ def test_one_preset(repos, small_model, tmp_path, capsys):
 
 def test_the_whole_zoo(repos):
     assert main(["publish", "--all"]) == 0
-    records = hxzoo.list_presets()
+    records = hxzoo.presets.shipped_presets()
     assert sorted(repos) == [f"me/{record.name}" for record in records]
     for record in records:
         assert hxzoo.presets.Record.read(hxzoo.presets.locate(f"hf://me/{record.name}")) == record

@@ -16,7 +16,7 @@ from hxzoo.saving import card, files
 from hxzoo.saving.writing import describe
 
 pytestmark = pytest.mark.only_on("torch")
-RECORDS = {record.name: record for record in hxzoo.list_presets()}
+RECORDS = {record.name: record for record in hxzoo.presets.shipped_presets()}
 SOURCES = {f"{source.title} {source.split}": source for source in (IMAGENETTE, CHEST_XRAY, MNIST)}
 PAPER_MILLIONS = {
     "plain_densenet121_real_imagenette": 5.7,
