@@ -2,9 +2,12 @@
 
 import argparse
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import hxzoo
+
+if TYPE_CHECKING:
+    from hxzoo.data import Dataset
 
 DEFAULT_PRESET = "phbcos_resnet_tiny_n3_imagenette"
 DATA_HELP = "class folders, a table of paths and labels, an .npz file or a tensorflow-datasets name"
@@ -62,10 +65,14 @@ def load_classifier(args: argparse.Namespace) -> Any:
 
 def find_images(paths: list[Path]) -> list[str]:
     """The files that are named, and all images in the folders and tables. All can be read."""
-    sources = hxzoo.data.sources
-    files = [file for path in paths for file in sources.files_of(path)]
-    sources.from_files(files).check()
-    return files
+    return [file for path in paths for file in hxzoo.data.load_all(path).check().paths or ()]
+
+
+def open_images(paths: list[Path], args: argparse.Namespace) -> tuple["Dataset", list["Dataset"]]:
+    """The files that are named and all images in the folders and tables: as one, and apart."""
+    parts = [hxzoo.data.load_all(path, args.path_column) for path in paths]
+    files = [file for part in parts for file in part.paths or ()]
+    return hxzoo.data.load(files, group_column=False, bit_depth=args.bit_depth), parts
 
 
 def held_out_split(

@@ -2,6 +2,7 @@
 
 import copy
 import warnings
+from collections import UserDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
@@ -90,7 +91,7 @@ class Classifier(keras.Model):
         head = Head.build(features.shape[-1], num_classes, b, max_out, linear_head, last, dtype)
         super().__init__(inputs=backbone.inputs[0], outputs=head(features), name=name)
         self.backbone, self.head, self.num_classes = backbone, head, num_classes
-        self.class_names, self.class_aliases = class_names, dict(class_aliases or {})
+        self.class_names, self.class_aliases = class_names, UserDict(class_aliases or {})
         self.multi_label, self.recipe = multi_label, copy.deepcopy(recipe or Recipe())
         self.levels = dict(levels or {})
         if adapt_norms is not None:

@@ -133,7 +133,8 @@ def goals_of(
     if not set(goals) <= set(class_names) or (exclusive and len(goals) > 1):
         raise ValueError(
             f"`sensitivity` must name {'one' if exclusive else 'some'} of the classes "
-            f"{list(class_names)}, as in {{{class_names[-1]!r}: 0.95}}. Received: {sensitivity!r}"
+            f"{list(class_names)}, as in {{{class_names[-1]!r}: 0.95}}, or "
+            f"`--sensitivity {class_names[-1]}=0.95`. Received: {sensitivity!r}"
         )
     return {list(class_names).index(name): float(goal) for name, goal in goals.items()}
 

@@ -128,11 +128,12 @@ def measure(folder: str | os.PathLike[str], dataset: Images, split: str, **more:
     from hxzoo.metrics import score
 
     model = from_preset(Path(folder))
-    figures = score(model, dataset) | more
+    scores = score(model, dataset)
+    figures = scores | more
+    intervals = {name: list(ends) for name, ends in scores.intervals.items() if name in scores}
     figures = {name: value for name, value in figures.items() if math.isfinite(value)}
     record = replace(model.origin, accuracy=figures.pop("accuracy"), split=split, metrics=figures)
-    update_record(Path(folder).expanduser(), record)
-    return record
+    return update_record(Path(folder).expanduser(), replace(record, intervals=intervals))
 
 
 def _builder(

@@ -26,7 +26,20 @@ def figures(capsys):
 
 def test_by_default_only_the_answers_are_scored(command, capsys):
     assert main(command) == 0
-    assert figures(capsys) == {"images": 8, "accuracy": 1, "balanced_accuracy": 1, "auroc": 1}
+    found = figures(capsys)
+    perfect = dict.fromkeys(["accuracy", "balanced_accuracy", "auroc", "npv_cyan", "f1_black"], 1)
+    assert (perfect | {"images": 8}).items() < found.items() and "colour_fidelity" not in found
+    assert found["sensitivity_cyan_low"] == pytest.approx(0.025**0.5, abs=1e-3)
+
+
+def test_it_prints_a_table_and_draws_the_plots(command, capsys, tmp_path):
+    assert main([*command, "--table", "--plot", str(tmp_path / "curves.png")]) == 0
+    assert capsys.readouterr().out.splitlines()[-1].split()[:3] == [
+        "cyan",
+        "1.000",
+        "(0.158-1.000)",
+    ]
+    assert Image.open(tmp_path / "curves.png").width > 1000
 
 
 def test_each_measure_is_printed_for_each_method(command, capsys):
@@ -36,6 +49,7 @@ def test_each_measure_is_printed_for_each_method(command, capsys):
     found = figures(capsys)
     assert found["bcos.pointing_2x2"] == 1 and 0.15 < found["random.pointing_2x2"] < 0.35
     assert found["colour_fidelity"] == pytest.approx(0.75, abs=0.02)  # black has no hue to match
+    assert found["colour_fidelity_wrong_class"] < 0.1
     assert {"bcos.deletion", "bcos.random_weights", "random.poisson_ratio"} < set(found)
 
 
