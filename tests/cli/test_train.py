@@ -126,3 +126,22 @@ def test_a_diverged_run_says_why_and_writes_no_preset(colour_folder, base, tmp_p
     assert main(arguments(colour_folder, base, tmp_path / "out", "--learning-rate", 1e30)) == 1
     assert "learning rate that is too high" in capsys.readouterr().err
     assert not list((tmp_path / "out").glob("[!.]*"))
+
+
+def test_a_table_with_patients_gives_folds_and_an_operating_point(colour_folder, base, capsys):
+    table, output = colour_folder / "scans.csv", colour_folder.parent / "study"
+    files = sorted(colour_folder.glob("[br]*/*"))
+    rows = [f"{file},{file.parent.name},p{number // 2}" for number, file in enumerate(files)]
+    table.write_text("\n".join(["path,label,who", *rows]))
+    options = ("--epochs", 1, "--freeze", "--group-column", "who", "--folds", 2, "--sensitivity")
+    assert main(arguments(table, base, output, *options, "0.9")) == 1
+    assert "--sensitivity red=0.95" in capsys.readouterr().err
+    assert main(arguments(table, base, output, *options, "red=0.9")) == 0
+    assert "Out of fold: 16 images in 8 groups" in capsys.readouterr().out
+    header, *lines = output.with_name("study-folds.csv").read_text("utf-8-sig").splitlines()
+    assert header.startswith("path,label,who,fold,prediction,probability_blue,probability_red")
+    assert [line.rsplit(",", 5)[0] for line in lines] == rows
+    folds = [line.split(",")[3] for line in lines]
+    assert folds[::2] == folds[1::2] and set(folds) == {"1", "2"}
+    assert hxzoo.from_preset(output).reliability.operating_point.classes == [1]
+    assert not list(output.glob(".checkpoints*"))
