@@ -10,6 +10,7 @@ import numpy as np
 from keras import ops
 
 from hxzoo.arguments import whole
+from hxzoo.backend import hooks
 from hxzoo.data.inputs import as_dataset
 from hxzoo.drawing.atlases import plot_atlases
 from hxzoo.drawing.notebook import notebook_html
@@ -19,7 +20,8 @@ from hxzoo.explanations.explanation import Explanation
 from hxzoo.explanations.linear import explain
 from hxzoo.explanations.targets import resolve_targets
 from hxzoo.graph.inference import compiled, in_passes, pass_size
-from hxzoo.graph.walk import up_to
+from hxzoo.graph.walk import layers, tap, up_to
+from hxzoo.layers import mode
 from hxzoo.ops import epsilon
 from hxzoo.typing import Images, Targets, Tensor
 
@@ -62,11 +64,29 @@ class Atlas:
         """(U, K), each unit's largest value in each of its images."""
         return self.explanation.logits.reshape(self.examples.shape)
 
+    def squares(self) -> list[tuple[slice, ...]]:
+        """For each of the U · K images, the rows and the columns that its unit looks at."""
+        weights = self.explanation.weights[:, 0]
+        return [_square_around(np.square(w, dtype="float64").sum(axis=-1)) for w in weights]
+
+    def serves(self, model: keras.Model, classes: Sequence[int] | None = None) -> np.ndarray:
+        """How strongly each unit speaks for each class (U, classes), or if negative, against it.
+
+        That is the part of the class's logit which passes through the unit, in the unit's own K
+        images. 1 is what an average unit of the layer gives in favour of their leading class.
+        """
+        classes = range(model.output.shape[-1]) if classes is None else classes
+        parts = _through_units(model, self.layer, self.explanation.images, list(classes))
+        parts = parts.reshape(*self.examples.shape, *parts.shape[1:])
+        leading = parts.clip(0).mean(axis=3).max(axis=2).sum(axis=1)
+        own = parts[np.arange(len(self)), :, :, self.units].sum(axis=1)
+        return own / (leading[:, None] + epsilon.DIVISOR)
+
     def crops(self) -> list[list[tuple[np.ndarray, np.ndarray]]]:
         """For each unit's images, the square that the unit looks at: RGB in 0–255, and its RGBA."""
         e, crops = self.explanation, []
-        for image, [weights], [plane] in zip(e.images, e.weights, e.contributions, strict=True):
-            box = _square_around(np.square(weights, dtype="float64").sum(axis=-1))
+        rows = zip(e.images, e.weights, e.contributions, self.squares(), strict=True)
+        for image, [weights], [plane], box in rows:
             smooth = max(colour.smoothing_for(plane[box].shape), 3)
             crops.append((image[box], colour.to_rgba(weights[box], plane[box], smooth)))
         top = self.examples.shape[1]
@@ -83,6 +103,32 @@ class Atlas:
     def _repr_html_(self) -> str:
         part = self[:_UNITS_SHOWN]
         return notebook_html([(part.plot(), f"{len(part)} of {len(self)} units")])
+
+
+def _through_units(
+    model: keras.Model, name: str, images: np.ndarray, classes: list[int]
+) -> np.ndarray:
+    """What each unit of a layer gives to each class's logit: (B, classes, units)."""
+    [layer] = [x for x in layers(model) if x.name == name][-1:]
+
+    def shares(batch: Tensor, numbers: Tensor) -> Tensor:
+        def forward(gates: Tensor) -> Tensor:
+            def gated(called: object, _: Tensor, y: Tensor) -> Tensor | None:
+                shape = (gates.shape[0], *[1] * (len(y.shape) - 2), -1) if called is layer else None
+                return shape and y * ops.cast(ops.reshape(gates, shape), y.dtype)
+
+            with mode.using(gradient="linear"):
+                return ops.cast(tap(model, batch, gated), "float32")
+
+        def seeds(logits: Tensor) -> Tensor:
+            return ops.one_hot(ops.transpose(numbers), logits.shape[-1], dtype="float32")
+
+        gates = ops.ones((batch.shape[0], layer.output.shape[-1]), "float32")
+        return ops.swapaxes(hooks.pull_back(forward, gates, seeds, True)[2], 0, 1)
+
+    run, numbers = compiled(model, ("units", name), shares), np.tile(classes, (len(images), 1))
+    passes = in_passes(run, pass_size(images.shape[1:3]), images, numbers.astype("int32"))
+    return np.concatenate([values for _, [values] in passes])
 
 
 def _square_around(mass: np.ndarray) -> tuple[slice, ...]:

@@ -5,25 +5,35 @@ import functools
 import io
 import os
 from pathlib import Path
-from typing import Any
 
+import jinja2
 import numpy as np
+from matplotlib.figure import Figure
 
 import hxzoo
+from hxzoo.data import Dataset
+from hxzoo.data.images import to_pillow
+from hxzoo.drawing.explanations import percent
 
 PICTURE_BYTES = 7_500
-"""The most that a picture takes by default. Two for each of 1,000 images come to 20 MB of page."""
+"""The most that a picture takes by default."""
 
 
 def picture(pixels: np.ndarray, side: int = 176, budget: int = PICTURE_BYTES) -> str:
-    """RGB in 0–255 as a WebP data address, no longer than `side`, made coarser until it fits."""
-    image, quality = hxzoo.data.images.to_pillow(pixels).copy(), 80
+    """RGB or RGBA in 0–255 as a WebP data address, no longer than `side`, made coarser until it fits."""
+    image, quality = to_pillow(pixels).copy(), 80
     while True:
         image.thumbnail((side, side))
-        image.save(file := io.BytesIO(), "WEBP", quality=quality, method=2)
+        image.save(file := io.BytesIO(), "WEBP", quality=quality, alpha_quality=quality, method=2)
         if file.tell() <= budget:
             return _address("webp", file)
         side, quality = (side, quality - 20) if quality > 40 else (side * 3 // 4, quality)
+
+
+def plot(figure: Figure) -> str:
+    """A matplotlib figure as a data address."""
+    figure.savefig(file := io.BytesIO(), format="png", dpi=220)
+    return _address("png", file)
 
 
 def _address(kind: str, file: io.BytesIO) -> str:
@@ -31,19 +41,19 @@ def _address(kind: str, file: io.BytesIO) -> str:
 
 
 @functools.cache
-def _templates() -> Any:
-    import jinja2
-
-    return jinja2.Environment(
+def _templates() -> jinja2.Environment:
+    templates = jinja2.Environment(
         loader=jinja2.PackageLoader("hxzoo.report"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    templates.filters["chance"] = percent
+    return templates
 
 
-def render(template: str, **values: Any) -> str:
+def render(template: str, **values: object) -> str:
     return _templates().get_template(template).render(version=hxzoo.__version__, **values)
 
 
@@ -55,7 +65,7 @@ def destination(path: str | os.PathLike[str]) -> Path:
     return path
 
 
-def short_names(dataset: Any) -> list[str]:
+def short_names(dataset: Dataset) -> list[str]:
     """Each example's file, without the folders that they all share; or else its number."""
     if dataset.paths is None:
         return [f"image {number}" for number in range(dataset.num_examples)]

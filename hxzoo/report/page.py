@@ -4,16 +4,18 @@ import os
 from pathlib import Path
 from typing import Any
 
-import hxzoo
 from hxzoo.arguments import whole
+from hxzoo.models import Classifier
 from hxzoo.report import html
 from hxzoo.saving.record import Record
 from hxzoo.storage import write_atomically
+from hxzoo.trees import SurrogateTree
+from hxzoo.typing import Images
 
 
 def write_html(
-    model: Any,
-    images: Any = None,
+    model: Classifier | SurrogateTree,
+    images: Images | None = None,
     path: str | os.PathLike[str] = "report.html",
     title: str | None = None,
     limit: int = 1000,
@@ -23,16 +25,16 @@ def write_html(
 
     Args:
         model: an hxzoo classifier, or a fitted `SurrogateTree`.
-        images: a folder, files, an array or a `hxzoo.data.Dataset`, with labels or without.
+        images: anything that `hxzoo.data.load` takes, with labels or without.
             A tree can do without them, and then shows no examples.
         limit: the most images to show. A classifier's scores and confusion matrix count them all.
         **options: for a classifier, `layers`: the names of those in the atlas. For a tree,
             `pixel_range`: what its teacher takes for black and white, if files are given.
     """
     path, limit = html.destination(path), whole("limit", limit)
-    if isinstance(model, hxzoo.SurrogateTree):
+    if isinstance(model, SurrogateTree):
         from hxzoo.report.knowledge_page import describe
-    elif isinstance(model, hxzoo.models.Classifier):
+    elif isinstance(model, Classifier):
         from hxzoo.report.model_page import describe  # type: ignore[assignment]
     else:
         raise ValueError(
@@ -42,7 +44,11 @@ def write_html(
     record = getattr(model, "origin", None) or Record(model.name)
     if record.class_names not in (None, list(model.class_names)):  # the card of another head
         record = Record(f"Fine-tuned from {record.name}")
-    facts = {"title": title or record.name, "about": record.description, "limits": _limits(record)}
+    facts: dict[str, Any] = {
+        "title": title or record.name,
+        "about": record.description,
+        "limits": _limits(record),
+    }
     page = html.render(**facts | describe(model, images, limit, **options))
     # A file's name may hold bytes that are no text.
     write_atomically(path, lambda draft: draft.write_text(page, "utf-8", "replace"))

@@ -43,3 +43,17 @@ def test_an_atlas_refuses_what_it_cannot_explain(small_model):
         hxzoo.atlas(small_model(b=None), IMAGES, "block1_conv1")
     with pytest.raises(ValueError, match="0–3"):
         hxzoo.atlas(detector(), IMAGES, "colours", units=[4])
+
+
+def test_what_a_unit_serves_is_what_the_logit_loses_without_it():
+    """Under a linear head, on a layer just below it, silencing a unit is an exact oracle."""
+    model = hxzoo.models.Classifier(detector().backbone, 3, linear_head=True)
+    images = np.stack([on_grey(k) for k in range(4)])
+    atlas = hxzoo.atlas(model, images, "colours", units=[2], top=1)
+    kernel, whole = model.head.conv.components.numpy(), model.predict(images[2:3], verbose=0)[0]
+    found, parts = atlas.serves(model), []
+    for unit in range(4):
+        model.head.conv.components.assign(kernel * (np.arange(4) != unit)[:, None])
+        parts.append(whole - model.predict(images[2:3], verbose=0)[0])
+    expected = parts[2] / np.clip(parts, 0, None).mean(axis=0).max()
+    np.testing.assert_allclose(found, [expected], rtol=1e-2, atol=1e-3)
