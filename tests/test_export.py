@@ -159,3 +159,21 @@ def test_what_cannot_be_exported_is_named_and_nothing_is_written(small_model, tm
         with pytest.raises(error, match=words):
             hxzoo.export(model, tmp_path / name, None if name else "saved_model")
     assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
+
+
+@pytest.mark.only_on("tensorflow")
+def test_both_formats_give_a_transformers_map_its_crop_and_calibrated_probabilities(tmp_path):
+    import tensorflow as tf
+
+    size = hxzoo.data.images.CenterCrop((12, 8), 14)
+    model = hxzoo.models.ViT(3, image_size=size, width=8, depth=1, heads=2, patch=4)
+    model.calibrate(hxzoo.data.load((np.tile(IMAGES, (4, 1, 1, 1)), np.arange(12) % 3)))
+    expected = model.probabilities(IMAGES)
+    assert np.abs(expected - keras.ops.softmax(model.predict(IMAGES))).max() > 0.01
+    for name in ("m.onnx", "served"):
+        assert hxzoo.export(model, tmp_path / name, probabilities=True)[-1] == "probabilities"
+    served = tf.saved_model.load(str(tmp_path / "served"))
+    for outputs in (run_onnx(tmp_path / "m.onnx"), served.serve(IMAGES)):
+        np.testing.assert_allclose(outputs["probabilities"], expected, atol=1e-3)
+        weights = model.explain(IMAGES).weights[:, 0]
+        np.testing.assert_allclose(outputs["weights"], weights, atol=1e-3 * abs(weights).max())

@@ -16,10 +16,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--explain", action=argparse.BooleanOptionalAction, help="(if the model has explanations)"
     )
     parser.add_argument("--targets", action="store_true", help="an input: the classes to explain")
+    parser.add_argument("--probabilities", action="store_true", help="as a further output")
 
 
 def run(args: argparse.Namespace) -> None:
-    options = {name: getattr(args, name) for name in ("image_size", "explain", "targets")}
+    options = {
+        name: getattr(args, name) for name in ("image_size", "explain", "targets", "probabilities")
+    }
     model = hxzoo.from_preset(args.preset, weights=args.weights)
     outputs = hxzoo.export(model, args.output, args.format, **options)
     print(f"Wrote {args.output}, with the outputs {', '.join(outputs)}")

@@ -22,6 +22,7 @@ def export(
     *,
     explain: bool | None = None,
     targets: bool = False,
+    probabilities: bool = False,
     image_size: Ints | None = None,
 ) -> list[str]:
     """Write a model, in float32, for a runtime without Keras. Returns the names of its outputs.
@@ -34,6 +35,7 @@ def export(
         format: "onnx" or "saved_model". By default, ONNX for NAME.onnx and a SavedModel for NAME.
         explain: by default, whenever the model is a classifier with exact explanations.
         targets: add the input "targets" (B,) int64: the classes to explain.
+        probabilities: add a last output (B, classes), as `model.probabilities` gives it.
         image_size: in place of a classifier's own.
     """
     path = Path(path).expanduser()
@@ -47,10 +49,10 @@ def export(
         model = from_preset(model)
     if isinstance(model, Classifier):
         model = editing.rebuilt(model, "float32", image_size)
-    elif format == "onnx" or explain or targets or image_size:
+    elif format == "onnx" or explain or targets or probabilities or image_size:
         raise ValueError(
-            f"A {type(model).__name__} exports only as it is, to a SavedModel. ONNX, explanations "
-            "and `image_size` are for classifiers from `hxzoo.models` or `hxzoo.convert`."
+            f"A {type(model).__name__} exports only as it is, to a SavedModel. ONNX and the "
+            "options are for classifiers from `hxzoo.models` or `hxzoo.convert`."
         )
     if targets and explain is False:
         raise ValueError("`targets` are the classes to explain, so they need the explanation.")
@@ -58,10 +60,10 @@ def export(
     if format == "onnx":
         from hxzoo.exporting import onnx_model
 
-        onnx_model.write(model, path, explain, targets)
+        onnx_model.write(model, path, explain, targets, probabilities)
     else:
-        saved_model.write(model, path, explain, targets)
-    return ["logits", "contributions", "weights"] if explain else ["logits"]
+        saved_model.write(model, path, explain, targets, probabilities)
+    return ["logits", *["contributions", "weights"] * explain, *["probabilities"] * probabilities]
 
 
 def _explains(model: keras.Model, wanted: bool | None) -> bool:

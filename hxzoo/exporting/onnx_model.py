@@ -52,7 +52,7 @@ def _declared(name: str, *shape: Any, dtype: int = TensorProto.FLOAT) -> onnx.Va
     return helper.make_tensor_value_info(name, dtype, ["batch", *shape])
 
 
-def write(model: Classifier, path: Path, explain: bool, targets: bool) -> None:
+def write(model: Classifier, path: Path, explain: bool, targets: bool, probabilities: bool) -> None:
     if (size := model.image_size) is None:
         raise ValueError("An ONNX graph needs the size to resize images to: pass `image_size`.")
     op, graph = Writer(), Graph(model)
@@ -71,6 +71,13 @@ def write(model: Classifier, path: Path, explain: bool, targets: bool) -> None:
         contributions = op("ReduceSum", op("Mul", weights, done[graph.start][0]), [1], keepdims=0)
         outputs.append(op.output("contributions", contributions, *size))
         outputs.append(op.output("weights", to_keras(op, weights, graph.start), *size, 6))
+    if probabilities:
+        if calibration := model.reliability.calibration:
+            logits = op(
+                "Add", op("Mul", logits, calibration.scale), np.float32(calibration.offsets)
+            )
+        link = op("Softmax" if model.exclusive else "Sigmoid", logits)
+        outputs.append(op.output("probabilities", link, model.num_classes))
     proto = helper.make_model_gen_version(
         helper.make_graph(op.nodes, model.name, inputs, outputs, op.constants),
         opset_imports=[helper.make_opsetid("", OPSET)],

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import keras
+from keras import ops
 
 from hxzoo.backend import hooks
 from hxzoo.explanations import differentiable_explanation
@@ -25,17 +26,20 @@ write(from_preset(preset), Path(path), *(flag == "True" for flag in flags))
 """
 
 
-def write(model: keras.Model, path: Path, explain: bool, targets: bool) -> None:
-    """Write the folder under a hidden name, and give it its own once it is whole."""
+def write(model: keras.Model, path: Path, *flags: bool) -> None:
+    """Write the folder under a hidden name, and give it its own once it is whole.
+
+    The flags are `export`'s `explain`, `targets` and `probabilities`.
+    """
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".draft-", dir=path.parent) as scratch:
         draft, preset = Path(scratch, "saved_model"), Path(scratch, "preset")
         if hooks.NAME == "tensorflow":
-            _archive(model, explain, targets).write_out(str(draft), verbose=False)
+            _archive(model, *flags).write_out(str(draft), verbose=False)
         else:
             save_to_preset(model, preset)
-            _write_on_tensorflow(preset, draft, explain, targets)
+            _write_on_tensorflow(preset, draft, *flags)
         if path.exists():
             path.rmdir()
         draft.rename(path)
@@ -57,13 +61,28 @@ def _write_on_tensorflow(*arguments: object) -> None:
         )
 
 
-def _archive(model: Any, explain: bool, targets: bool) -> keras.export.ExportArchive:
-    def serve(*inputs: Tensor) -> dict[str, Tensor]:
+def _archive(
+    model: Any, explain: bool, targets: bool, probabilities: bool
+) -> keras.export.ExportArchive:
+    calibration = probabilities and model.reliability.calibration
+
+    def answers(*inputs: Tensor) -> dict[str, Tensor]:
         if explain:
             why = differentiable_explanation(model, *inputs, through_factors=False)
             return {name: getattr(why, name) for name in ("logits", "contributions", "weights")}
         with mode.using(gradient="none"):
             return {"logits": model(inputs[0], training=False)}
+
+    def serve(*inputs: Tensor) -> dict[str, Tensor]:
+        outputs = answers(*inputs)
+        if not probabilities:
+            return outputs
+        logits = outputs["logits"]
+        if calibration:
+            logits = logits * calibration.scale + calibration.offsets
+        return outputs | {
+            "probabilities": (ops.softmax if model.exclusive else ops.sigmoid)(logits)
+        }
 
     shape = getattr(model, "input_shape", (None, None, None, 3))
     signature = [keras.InputSpec("float32", shape, name="images")]

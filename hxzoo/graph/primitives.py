@@ -2,8 +2,8 @@
 
 import functools
 import math
-from collections.abc import Sequence
-from typing import Any, Literal, get_args
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, TypeAlias, cast, get_args
 
 import numpy as np
 from keras import ops
@@ -11,7 +11,7 @@ from keras import ops
 from hxzoo.arguments import one_of
 from hxzoo.backend.hooks import to_numpy
 from hxzoo.ops.linear import Window
-from hxzoo.typing import Shape
+from hxzoo.typing import Shape, Tensor
 
 Function = Literal[
     "power", "step", "cap", "sigmoid", "hard_sigmoid", "normal_cdf", "tanh", "elu", "softmax"
@@ -19,11 +19,14 @@ Function = Literal[
 """With a parameter p: "power" is |x|^p, "step" is 1 above zero and p below, "cap" is
 clip(x, 0, p) / x, and "elu" has alpha p. "softmax" is over the last axis."""
 
+Numbers: TypeAlias = float | Tensor | Callable[[], Tensor]
+"""A number, array, tensor or variable, or a function that returns one when it is needed."""
+
 
 class Constant:
-    """A number, array, tensor or variable, or a function that returns one when it is needed."""
+    """Numbers that are read only by those who need them: the check of linearity does not."""
 
-    def __init__(self, source: Any) -> None:
+    def __init__(self, source: Numbers) -> None:
         self.source = source
 
     @functools.cached_property
@@ -37,8 +40,8 @@ class Constant:
 class Value:
     """A symbolic tensor (batch, ..., channels). Its methods and operators are the primitives.
 
-    `+`, `-`, `*` and `maximum` take another value of the same rank, or anything that `Constant`
-    takes, and broadcast. `@` multiplies the last two axes of two values.
+    `+`, `-`, `*` and `maximum` take another value of the same rank, or `Numbers`, and
+    broadcast. `@` multiplies the last two axes of two values.
 
     Attributes:
         kind: the primitive that made it, from `inputs` and `settings`.
@@ -64,12 +67,12 @@ class Value:
         self.varies: bool = kind == "input" or (kind != "hold" and any(map(_varies, inputs)))
         self.layer: Any = None
 
-    def conv(self, kernel: Any, window: Window | None = None, filters: int = 0) -> "Value":
+    def conv(self, kernel: Numbers, window: Window | None = None, filters: int = 0) -> "Value":
         """Slide a kernel (*window, channels / groups, filters). Without a window it is dense.
 
         Pass `filters` if the kernel is given as a function.
         """
-        window, filters = window or Window(), filters or kernel.shape[-1]
+        window, filters = window or Window(), filters or cast(Tensor, kernel).shape[-1]
         if not window.size and len(self.shape) == 4:
             window = Window((1, 1), (1, 1), (1, 1))
         grid = window.output_shape(self.shape[1:-1]) if window.size else self.shape[1:-1]
@@ -99,7 +102,7 @@ class Value:
         """The same numbers, which explanations take for constants: the layer's `mode.held`."""
         return Value("hold", [self], self.shape)
 
-    def offset(self, constant: Any) -> "Value":
+    def offset(self, constant: Numbers) -> "Value":
         """Add a constant that explanations report as their `bias`."""
         return Value("add", [self, Constant(constant)], self.shape)
 
@@ -125,14 +128,14 @@ class Value:
         shape[axis] = sum(part.shape[axis] for part in parts)
         return Value("concat", parts, tuple(shape), all(map(_varies, parts)), axis=axis)
 
-    def maximum(self, other: Any) -> "Value":
+    def maximum(self, other: "Value | Numbers") -> "Value":
         """The larger of two. This one wins a tie."""
         return self._binary("maximum", other, self.varies and _varies(other))
 
-    def __add__(self, other: Any) -> "Value":
+    def __add__(self, other: "Value | Numbers") -> "Value":
         return self._binary("add", other, self.varies and _varies(other))
 
-    def __mul__(self, other: Any) -> "Value":
+    def __mul__(self, other: "Value | Numbers") -> "Value":
         return self._binary("multiply", other, not (self.varies and _varies(other)))
 
     __radd__, __rmul__ = __add__, __mul__
@@ -140,17 +143,17 @@ class Value:
     def __neg__(self) -> "Value":
         return self * -1
 
-    def __sub__(self, other: Any) -> "Value":
+    def __sub__(self, other: "Value | Numbers") -> "Value":
         return self + (-other if isinstance(other, Value) else lambda: -Constant(other).array)
 
-    def __rsub__(self, other: Any) -> "Value":
+    def __rsub__(self, other: "Value | Numbers") -> "Value":
         return -self + other
 
     def __matmul__(self, other: "Value") -> "Value":
         shape = (*self.shape[:-1], other.shape[-1])
         return Value("matmul", [self, other], shape, not (self.varies and other.varies))
 
-    def _binary(self, kind: str, other: Any, linear: bool) -> "Value":
+    def _binary(self, kind: str, other: "Value | Numbers", linear: bool) -> "Value":
         if not isinstance(other, Value):
             return Value(kind, [self, Constant(other)], self.shape, linear)
         sizes = zip(self.shape[1:], other.shape[1:], strict=True)
