@@ -9,7 +9,7 @@ from hxzoo.arguments import whole
 from hxzoo.cli.common import DEFAULT_PRESET, find_images, held_out_split
 
 _HELD_OUT_SHARE = 0.15
-_TREE_OPTIONS = ("codebook_sizes", "dim", "geometry", "curvature", "feature_layer")
+_TREE_OPTIONS = ("codebook_sizes", "dim", "geometry", "curvature", "feature_layer", "grid")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,18 +27,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("-o", "--output", type=Path, default=Path("tree"), help="a folder (tree)")
     parser.add_argument("--explain", nargs="+", type=Path, default=[], help="files and folders")
-    parser.add_argument("--sizes", dest="codebook_sizes", nargs="+", type=int, help="(128 32 4)")
-    parser.add_argument("--dim", type=int, help="(16)")
+    parser.add_argument(
+        "--sizes", dest="codebook_sizes", nargs="+", type=int, help="(by the images)"
+    )
+    parser.add_argument("--dim", type=int, help="(2)")
     parser.add_argument("--geometry", help="hyperboloid, poincare or euclidean (hyperboloid)")
     parser.add_argument("--curvature", type=float, help="(1)")
-    parser.add_argument("--feature-layer", help="(the teacher's last feature map)")
+    parser.add_argument("--feature-layer", help="(the teacher's deepest local one)")
+    parser.add_argument("--grid", type=int, help="(that layer's own, up to 14)")
     parser.add_argument("--epochs", type=int, default=10, help="(%(default)s)")
+    parser.add_argument("--quick", action="store_true", help="leave out check 6, the slowest")
     parser.add_argument("--seed", type=int, default=0, help="(%(default)s)")
     parser.add_argument(
         "--pixel-range",
         nargs=2,
         type=float,
-        default=(0, 255),
         metavar=("BLACK", "WHITE"),
         help="the values that the teacher takes (0 255)",
     )
@@ -46,45 +49,44 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     files = find_images(args.explain)
-    whole("--epochs", args.epochs)
+    whole("--epochs", args.epochs, least=0)
 
     import keras
 
     from hxzoo.saving.writing import check_destination
     from hxzoo.trees import SurrogateTree
 
-    keras.utils.set_random_seed(args.seed)
     load = keras.saving.load_model if args.preset.endswith(".keras") else hxzoo.from_preset
     tree = load(args.preset)
     options = {name: value for name in _TREE_OPTIONS if (value := getattr(args, name)) is not None}
-    black, white = args.pixel_range
-
-    def batches(images: Any) -> Any:
-        pixels = images.for_inference(tree.image_size).images("Reading")
-        return (black + batch * ((white - black) / 255) for batch in pixels)
-
+    split = args.data and held_out_split(args.data, None)
+    held_out: Any = args.data and hxzoo.data.load(args.data, split)
     if isinstance(tree, SurrogateTree):
         if options:
             raise ValueError(f"{args.preset} is a tree already, so it takes no {list(options)}.")
-        held_out = args.data and hxzoo.data.load(args.data, held_out_split(args.data, None))
+        tree.pixel_range = args.pixel_range or tree.pixel_range
     else:
         if not args.data:
             raise ValueError(
                 f"{args.preset} is not a tree. Name a folder of images to distil it on."
             )
         check_destination(args.output / "preset")
-        tree = SurrogateTree(tree, **options)
-        training, held_out = _split(args.data)
-        tree.fit(batches(training), epochs=args.epochs, verbose=2)
+        tree = SurrogateTree(tree, **options, pixel_range=args.pixel_range)
+        if split:
+            training = hxzoo.data.load(args.data)
+        else:
+            training, held_out = held_out.hold_out(_HELD_OUT_SHARE)
+        tree.fit(training, epochs=args.epochs, verbose=2, seed=args.seed)
         tree.save_to_preset(args.output / "preset", name=args.output.resolve().name)
 
-    _write_knowledge(tree, args.output)
+    tree.save_rules(args.output, held_out)
+    print(tree.knowledge)
     if held_out:
-        report = hxzoo.metrics.check_tree(tree, batches(held_out))
+        report = hxzoo.metrics.check_tree(tree, held_out, planted_parts=not args.quick)
         (args.output / "checks.txt").write_text(f"{report}\n", "utf-8")
         print(report)
     for number, file in enumerate(files):
-        explanation = tree.explain(batches(hxzoo.data.load([file])))
+        explanation = tree.explain([file])
         stem = args.output / f"image_{number}_{Path(file).stem}"
         explanation.save(f"{stem}.png")
         Path(f"{stem}.json").write_text(explanation.to_json(), "utf-8")
@@ -92,24 +94,3 @@ def run(args: argparse.Namespace) -> None:
         print(f"\n{file}: {answer}, uncertainty {explanation.uncertainty[0]:.2f}")
         print(explanation.rules[0])
     print(f"Wrote {args.output}")
-
-
-def _split(data: str) -> tuple[Any, Any]:
-    """The training images, and those of the held-out split or else a share of them."""
-    training, split = hxzoo.data.load(data), held_out_split(data, None)
-    return (training, hxzoo.data.load(data, split)) if split else training.hold_out(_HELD_OUT_SHARE)
-
-
-def _write_knowledge(tree: Any, folder: Path) -> None:
-    """The integers, the disc, and each class's rules and drawn tree."""
-    folder.mkdir(parents=True, exist_ok=True)
-    knowledge, rules = tree.knowledge, []
-    (folder / "knowledge.json").write_text(knowledge.to_json(), "utf-8")
-    tree.plot_disc().savefig(folder / "disc.png")
-    for number, name in enumerate(tree.class_names):
-        subtree = knowledge.class_tree(number)
-        if len(subtree.leaves):
-            rules.append(f"# class {name}\n{subtree.to_text()}\n")
-            if tree.has_decoder:
-                tree.plot_class(number).savefig(folder / f"class_{number}.png")
-    (folder / "rules.txt").write_text("\n".join(rules), "utf-8")

@@ -10,7 +10,7 @@ from scipy import ndimage
 from hxzoo.drawing.explanations import heat
 from hxzoo.ops import epsilon
 
-_LEVEL_COLOURS = ("#d1495b", "#2a6fbb", "#2e9467", "#8e5bb5", "#c9820a")
+_LEVEL_COLOURS = ("#b86e00", "#0b7f86", "#55606e")  # red and blue are kept for evidence
 _NODE, _LABEL, _COLUMN, _ROW = 0.92, 0.3, 1.04, 1.62  # inches
 _SIDE = 128
 
@@ -23,12 +23,12 @@ def _label(level: int, number: int) -> str:
     return rf"$\zeta^{{{level}}}_{{{number}}}$"
 
 
-def _zoom(plane: np.ndarray, shape: Sequence[int]) -> np.ndarray:
+def zoom(plane: np.ndarray, shape: Sequence[int]) -> np.ndarray:
     factors = np.divide(shape, plane.shape)
     return ndimage.zoom(plane, factors, order=3, mode="nearest", grid_mode=True)
 
 
-def _stretch(image: np.ndarray) -> np.ndarray:
+def stretch(image: np.ndarray) -> np.ndarray:
     """(H, W, C) in any range -> RGB in 0–1."""
     image = (image - image.min()) / (np.ptp(image) or 1)
     return image if image.shape[-1] == 3 else image.mean(axis=-1, keepdims=True).repeat(3, axis=-1)
@@ -37,21 +37,24 @@ def _stretch(image: np.ndarray) -> np.ndarray:
 def _overlays(maps: Mapping[Any, np.ndarray], image: np.ndarray) -> dict[Any, np.ndarray]:
     """Each symbol's map over a faint copy of the RGB image.
 
-    A pixel map is red for and blue against. A picture is coloured ink if the image is a drawing
-    on black; otherwise it lifts a tinted veil from the image, by its share in each pixel.
+    A pixel map is red for and blue against. Cells, a grid of booleans, show their part of the
+    image. A picture is ink if the image is a drawing on black; otherwise it lifts a veil from the
+    image, by its share in each pixel.
     """
     from matplotlib.colors import to_rgb
 
+    faint = 0.72 + 0.28 * image.mean(axis=-1, keepdims=True)
+    if all(values.dtype == bool for values in maps.values()):
+        return {s: np.where(cell_mask(c, image.shape), image, faint) for s, c in maps.items()}
     if next(iter(maps.values())).ndim == 2:
-        faint = 0.72 + 0.28 * image.mean(axis=-1, keepdims=True)
         return {symbol: heat(values) / 255 * faint for symbol, values in maps.items()}
     is_drawing = np.median(image) < 0.1
-    image = _zoom(image, (_SIDE, _SIDE, 3)).clip(0, 1)
+    image = zoom(image, (_SIDE, _SIDE, 3)).clip(0, 1)
     grey = image.mean(axis=-1, keepdims=True)
-    inks = {s: _zoom(m.mean(axis=-1), (_SIDE, _SIDE)).clip(0)[..., None] for s, m in maps.items()}
+    inks = {s: zoom(m.mean(axis=-1), (_SIDE, _SIDE)).clip(0)[..., None] for s, m in maps.items()}
     top = max(level for level, _ in inks)
     whole = np.sum([ink for (level, _), ink in inks.items() if level == top], axis=0)
-    overlays = {}
+    painted = {}
     for symbol, ink in inks.items():
         colour = np.array(to_rgb(_colour(symbol[0])))
         if is_drawing:  # The floor keeps blank parts blank.
@@ -61,8 +64,48 @@ def _overlays(maps: Mapping[Any, np.ndarray], image: np.ndarray) -> dict[Any, np
             paper = (0.7 + 0.3 * colour) * (0.9 + 0.1 * grey)
             paint, share = image, ink / (whole + 0.05 * whole.max() + epsilon.DIVISOR)
             share /= share.max() or 1
-        overlays[symbol] = np.clip(paper + share * (paint - paper), 0, 1)
-    return overlays
+        painted[symbol] = np.clip(paper + share * (paint - paper), 0, 1)
+    return painted
+
+
+def cell_mask(cells: np.ndarray, size: Sequence[int]) -> np.ndarray:
+    """(..., grid, grid) -> the value of each pixel's cell: (..., H, W, 1)."""
+    rows, columns = (((np.arange(n) + 0.5) * cells.shape[-1] / n).astype(int) for n in size[:2])
+    return cells[..., rows[:, None], columns, None]
+
+
+def plot_patches(rows: Mapping[str, Sequence[Any]], title: str) -> Any:
+    """Labelled rows of patches, each over its place in its image, or over its pixel map.
+
+    Args:
+        rows: {label: [(image, (top, left, bottom, right), pixel map or None)]}.
+    """
+    from matplotlib.figure import Figure
+    from matplotlib.patches import Rectangle
+
+    columns = max([1, *map(len, rows.values())])
+    figure = Figure((2.0 + 0.95 * columns, 0.5 + 1.5 * len(rows)), dpi=150)
+    width, height = figure.get_size_inches()
+    figure.text(0.1 / width, 1 - 0.25 / height, title, va="center", fontsize=10, parse_math=False)
+
+    def show(picture: np.ndarray, left: float, top: float, side: float) -> Any:
+        place = left / width, 1 - (top + side) / height, side / width, side / height
+        axes = figure.add_axes(place, xticks=[], yticks=[])
+        axes.imshow(picture, interpolation="lanczos", aspect="auto")
+        axes.spines[:].set(color="0.7", linewidth=0.5)
+        return axes
+
+    for row, (label, patches) in enumerate(rows.items()):
+        y = 0.5 + 1.5 * row
+        figure.text(0.1 / width, 1 - (y + 0.45) / height, label, va="center", fontsize=8)
+        for column, (image, (top, left, bottom, right), values) in enumerate(patches):
+            x, image, window = 2.0 + 0.95 * column, stretch(image), np.s_[top:bottom, left:right]
+            show(image[window], x, y, 0.9)
+            outline = Rectangle((left - 0.5, top - 0.5), right - left, bottom - top, fill=False)
+            show(image, x, y + 0.92, 0.44).add_patch(outline).set_color("#ffd400")
+            if values is not None:
+                show(heat(values)[window] / 255, x + 0.46, y + 0.92, 0.44)
+    return figure
 
 
 def _edge(low: np.ndarray, high: np.ndarray, share: float, dashed: bool) -> Any:
@@ -89,7 +132,7 @@ def plot_tree(
     Args:
         chains: (n, levels), with the children of a symbol next to each other.
         counts: (n,), how often each was taken, which sets the width of its edges.
-        maps: {(level, number): a picture (h, w, C), or a pixel map (H, W)}.
+        maps: {(level, number): a picture (h, w, C), a pixel map (H, W), or cells}.
         linked: the top symbols that support the root. The others get a dashed edge.
     """
     from matplotlib.figure import Figure
@@ -99,7 +142,7 @@ def plot_tree(
     figure = Figure((size[0], size[1]), dpi=150)
     canvas = figure.add_axes((0, 0, 1, 1), xlim=(0, size[0]), ylim=(0, size[1]))
     canvas.set_axis_off()
-    image = _stretch(image)
+    image = stretch(image)
 
     def place(level: int, under: np.ndarray) -> np.ndarray:
         column = np.flatnonzero(under).mean() - (len(chains) - 1) / 2
@@ -110,7 +153,7 @@ def plot_tree(
         axes.imshow(picture, interpolation="lanczos", aspect="auto")
         axes.spines[:].set(color=colour, linewidth=1.2)
 
-    root = place(levels, np.ones(len(chains)))
+    root = np.array([size[0] / 2, 0.35 + _NODE / 2 + levels * _ROW])
     draw(root, image, "0.2")
     canvas.text(root[0] + 0.6 * _NODE, root[1], title, va="center", fontsize=9, parse_math=False)
     up = np.array([0, 1])
@@ -129,7 +172,7 @@ def plot_tree(
     return figure
 
 
-def _flatten(points: Sequence[np.ndarray], chains: np.ndarray) -> list[np.ndarray]:
+def flatten(points: Sequence[np.ndarray], chains: np.ndarray) -> list[np.ndarray]:
     """Complex places at the true radii. Above two dimensions, angles follow the tree."""
     if points[0].shape[1] == 2:
         return [level @ np.array([1, 1j]) for level in points]
@@ -143,7 +186,7 @@ def _flatten(points: Sequence[np.ndarray], chains: np.ndarray) -> list[np.ndarra
     return places
 
 
-def _geodesic(a: complex, b: complex, curved: bool) -> np.ndarray:
+def geodesic(a: complex, b: complex, curved: bool) -> np.ndarray:
     """The shortest path from a to b, in the unit disc or else in the plane."""
     steps = np.linspace(0, 1, 24)
     if not curved:
@@ -169,7 +212,7 @@ def plot_disc(
     from matplotlib.figure import Figure
     from matplotlib.patches import Circle
 
-    places = _flatten(points, chains)
+    places = flatten(points, chains)
     scale = radius or 1.05 * max(abs(level).max() for level in places)
     places = [level / scale for level in places]
     figure = Figure((7.6, 6.2), dpi=150)
@@ -179,7 +222,7 @@ def plot_disc(
         axes.add_patch(Circle((0, 0), 1, facecolor="0.985", edgecolor="0.3", linewidth=1))
     for level, (below, above) in enumerate(itertools.pairwise(places)):
         for child, parent in np.unique(chains[:, level : level + 2], axis=0):
-            path = _geodesic(below[child], above[parent], curved=bool(radius))
+            path = geodesic(below[child], above[parent], curved=bool(radius))
             axes.plot(path.real, path.imag, color="0.6", linewidth=0.5 + 0.4 * level, zorder=1)
     palette = colormaps["tab10" if len(class_names) <= 10 else "tab20"]
     for number in np.unique(classes):

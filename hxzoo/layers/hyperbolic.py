@@ -7,6 +7,7 @@ import keras
 from keras import ops
 
 from hxzoo import manifolds
+from hxzoo.arguments import whole
 from hxzoo.manifolds.base import check_curvature
 from hxzoo.manifolds.vectors import widen
 from hxzoo.ops import epsilon
@@ -74,9 +75,7 @@ class HyperbolicDense(keras.Layer):
         **kwargs: Any,
     ) -> None:
         super().__init__(**{**kwargs, "autocast": False})
-        if not isinstance(units, int) or units < 1:
-            raise ValueError(f"`units` must be a positive integer. Received: units={units!r}")
-        self.units = units
+        self.units = whole("units", units)
         self.geometry = geometry
         self.curvature = (
             curvature if isinstance(curvature, Curvature) else check_curvature(curvature)

@@ -5,6 +5,7 @@ from typing import Any
 import keras
 from keras import ops
 
+from hxzoo.arguments import real, whole
 from hxzoo.manifolds.vectors import dot, norm, widen
 from hxzoo.typing import Shape, Tensor
 
@@ -36,14 +37,8 @@ class VectorQuantizer(keras.Layer):
         **kwargs: Any,
     ) -> None:
         super().__init__(**{**kwargs, "autocast": False})
-        if not isinstance(num_codes, int) or num_codes < 1:
-            raise ValueError(
-                f"`num_codes` must be a positive integer. Received: num_codes={num_codes!r}"
-            )
-        if commitment < 0:
-            raise ValueError(f"`commitment` must be ≥ 0. Received: commitment={commitment!r}")
-        self.num_codes = num_codes
-        self.commitment = commitment
+        self.num_codes = whole("num_codes", num_codes)
+        self.commitment = real("commitment", commitment)
         self.unit_length = unit_length
         self.codebook_initializer = keras.initializers.get(codebook_initializer)
 
@@ -71,6 +66,8 @@ class VectorQuantizer(keras.Layer):
 
     def symbols(self, inputs: Tensor) -> Tensor:
         """The index of the nearest code: (..., D) -> (...)."""
+        if self.unit_length:  # the largest product is the smallest angle, at any length of z
+            return ops.argmax(ops.matmul(widen(inputs), ops.transpose(self.codes())), axis=-1)
         return ops.argmin(self.distances(inputs), axis=-1)
 
     def penalty(self, inputs: Tensor, chosen: Tensor) -> Tensor:

@@ -13,6 +13,7 @@ from hxzoo.metrics.folds import cross_validate, out_of_fold
 from hxzoo.metrics.methods import attribute
 from hxzoo.metrics.noise import add_noise, noise_robustness
 from hxzoo.metrics.pointing import PointingGame, localisation, pointing_game
+from hxzoo.metrics.removal import symbol_removal
 from hxzoo.metrics.robustness import map_robustness, tree_robustness
 from hxzoo.metrics.scores import Scores, auroc
 from hxzoo.metrics.surroundings import spread, surroundings
@@ -44,5 +45,6 @@ __all__ = [
     "score",
     "spread",
     "surroundings",
+    "symbol_removal",
     "tree_robustness",
 ]

@@ -9,13 +9,13 @@ import numpy as np
 from hxzoo.metrics import probing
 from hxzoo.metrics.methods import Method, attribute
 from hxzoo.metrics.noise import Robustness, noise_robustness
-from hxzoo.metrics.tree_checks import _top_pictures as top_pictures
 from hxzoo.trees import SurrogateTree
+from hxzoo.typing import Images
 
 
 def map_robustness(
     model: keras.Model,
-    images: Any,
+    images: Images,
     kind: str = "gaussian",
     method: Method = "bcos",
     copies: int = 100,
@@ -50,18 +50,24 @@ class TreeRobustness(NamedTuple):
 
 
 def tree_robustness(
-    tree: SurrogateTree, images: Any, kind: str = "gaussian", copies: int = 100
+    tree: SurrogateTree, images: Images, kind: str = "gaussian", copies: int = 100
 ) -> TreeRobustness:
     """How a tree's pictures and image trees change, on the copies that `map_robustness` draws."""
     reads = []  # the clean images, then the copies of each
 
     def pictures(batch: np.ndarray) -> np.ndarray:
         reads.append(tree.read(batch))
-        return top_pictures(tree, reads[-1])
+        leaves, *_, tops = tree.symbols(reads[-1])
+        numbers = np.arange(tree.codebook_sizes[-1])[:, None]
+        return tree.decode(leaves[:, None], tops[:, None] == numbers)
 
-    images = probing.as_seen(tree.teacher, images)
     figures = noise_robustness(
-        pictures, images, kind, copies=copies, predict=lambda _: reads[-1].logits
+        pictures,
+        np.concatenate([*tree.reader.batches(images)]),
+        kind,
+        copies=copies,
+        predict=lambda _: reads[-1].logits,
+        value_range=tree.pixel_range or (0, 255),
     )
     knowledge, (clean, *noisy) = tree.knowledge, (tree.symbols(read)[0] for read in reads)
     before, after = np.repeat(clean, copies, axis=0), np.concatenate(noisy)

@@ -1,30 +1,27 @@
-"""Ten checks that tell a real surrogate tree from one that only agrees with its teacher."""
+"""Checks that a tree's symbols are parts of images, and not its teacher's answer written out."""
 
 import dataclasses
 import functools
-import itertools
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import stats
+from scipy import optimize
+from scipy.special import entr, log_softmax
 
-from hxzoo.backend.hooks import to_numpy
-from hxzoo.metrics.noise import NOISES, noise_robustness, unit_maps
-from hxzoo.metrics.scores import auroc
+from hxzoo.metrics import planted
 from hxzoo.metrics.scrambling import scrambled
-from hxzoo.ops import epsilon
-from hxzoo.trees import SurrogateTree
-from hxzoo.trees.cache import Cache, image_batches
-from hxzoo.trees.knowledge import Knowledge
+from hxzoo.trees import Cache, Knowledge, SurrogateTree
+from hxzoo.trees.knowledge import count
+from hxzoo.trees.leaves import locality
+from hxzoo.typing import Images
 
-MIN_SEEDS = 5
-_SAMPLE, _NOISY_IMAGES, _REWIRINGS, _RANDOM_TEACHERS = 128, 16, 20, 4
+_SAMPLE, _TRIALS, _FEW, _REWIRINGS = 256, 400, 32, 20
 
 
 class Check(NamedTuple):
-    """`passed` is None where there was nothing to judge."""
+    """`passed` is None where the check does not apply."""
 
     name: str
     passed: bool | None
@@ -33,7 +30,7 @@ class Check(NamedTuple):
     def __str__(self) -> str:
         verdict = "n/a" if self.passed is None else "pass" if self.passed else "FAIL"
         figures = ", ".join(f"{name} {value:.3g}" for name, value in self.figures.items())
-        return f"{verdict:4}  {self.name:11}  {figures}".rstrip()
+        return f"{verdict:4}  {self.name:14}  {figures}".rstrip()
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -57,91 +54,224 @@ class TreeReport:
 
 def check_tree(
     tree: SurrogateTree,
-    images: Any,
-    agreements: Sequence[float] = (),
-    euclidean_agreements: Sequence[float] = (),
-    copies: int = 16,
+    images: Images,
+    *,
+    cache: Cache | None = None,
+    planted_parts: bool = True,
     seed: int = 0,
 ) -> TreeReport:
-    """Run the ten checks on images that the tree was not fitted to.
+    """Run six checks of the symbols and four of the rules, on images that the tree has not seen.
 
     Args:
-        images: in any form that `fit` takes. The checks that run the teacher again use a random
-            128 of them, and add noise to 16.
-        agreements, euclidean_agreements: for `check_geometry`, which has nothing to judge without.
-        copies: the noisy copies of an image, for each kind of noise.
+        images: in any form that `fit` takes; a few hundred at least, for steady figures.
+        cache: `tree.read(images)`, if it is at hand, which saves a pass of the teacher.
+        planted_parts: whether to run check 6, which trains a small network and a tree on it.
     """
     rng, knowledge = np.random.default_rng(seed), tree.knowledge
-    data, sample = _read(tree, images, rng)
-    symbols, teacher = tree.symbols(data), data.logits.argmax(axis=1)
-    predictions = knowledge.predict(symbols[0])
-    agrees = predictions == teacher
+    leaves, answers, sample, rows = _read(tree, images, cache, rng)
+    tops, predictions = knowledge.ascend(leaves)[-1], knowledge.predict(leaves)
+    agreement = float(np.mean(predictions == answers))
+    today = not tree.format_1
+    initial = tree.hierarchy.initial_tops.numpy() if today else None
     checks = [
-        check_integers(tree, sample),
-        check_chains(knowledge.edges, symbols),
-        check_usage(knowledge.edges, symbols),
-        check_rewiring(knowledge, symbols[0], teacher, rng),
-        check_class_trees(knowledge),
-        check_rules(knowledge, symbols[0]),
-        check_noise(tree, sample[:_NOISY_IMAGES], copies, seed),
-        check_pictures(tree, data, sample, rng),
-        check_uncertainty(tree.uncertainty(data), agrees),
-        check_geometry(agreements, euclidean_agreements),
+        check_one_token(leaves, answers, agreement),
+        check_restating(tops, predictions),
+        check_locality(tree, sample, tops[rows], answers[rows], rng),
+        check_sharing(leaves, answers),
+        check_training(knowledge, initial, leaves, answers, today and tree.hierarchy.flips.numpy()),
+        _planted(tree.dim, tree.geometry, tree.curvature, seed)
+        if planted_parts and today
+        else Check("planted_parts", None, {}),
+        check_integers(tree, sample[:_FEW]),
+        check_rewiring(knowledge, leaves, answers, rng),
+        check_rules(knowledge, leaves),
+        check_random_teacher(tree, sample[:_FEW], rng),
     ]
-    return TreeReport(float(agrees.mean()), {check.name: check for check in checks}, predictions)
+    return TreeReport(agreement, {check.name: check for check in checks}, predictions)
 
 
-def _read(tree: SurrogateTree, images: Any, rng: np.random.Generator) -> tuple[Cache, np.ndarray]:
-    """In one pass, the teacher's view of all the images, and a random sample of them."""
-    kept: list[tuple[float, np.ndarray]] = []
+def _read(
+    tree: SurrogateTree, images: Images, cache: Cache | None, rng: np.random.Generator
+) -> Any:
+    """In one pass, all leaves and answers, and a random sample of the images with their rows."""
+    kept: list[tuple[float, int, np.ndarray]] = []
 
     def batches() -> Iterator[np.ndarray]:
-        for batch in image_batches(images, tree.image_size):
-            drawn = [*kept, *zip(rng.random(len(batch)), map(np.copy, batch), strict=True)]
-            kept[:] = sorted(drawn, key=lambda pair: pair[0])[:_SAMPLE]
+        first = 0
+        for batch in tree.reader.batches(images, "Checking"):
+            lots, rows = rng.random(len(batch)), range(first, first + len(batch))
+            kept[:] = sorted([*kept, *zip(lots, rows, map(np.copy, batch), strict=True)])[:_SAMPLE]
+            first += len(batch)
             yield batch
 
-    data = tree.read(batches())
+    if cache is not None and sum(map(len, batches())) != len(cache.logits):
+        raise ValueError("`cache` must be what `tree.read` gives for these images.")
+    leaves, answers = tree.leaves_and_answers(batches() if cache is None else cache)
     if len(kept) < 2:
         raise ValueError("The checks compare images, so they need two or more. Received: 1")
-    return data, np.stack([image for _, image in kept])
+    _, rows, sample = map(np.array, zip(*kept, strict=True))
+    return leaves, answers, sample, rows
+
+
+def _table(rows: np.ndarray, columns: np.ndarray, shape: Any = None) -> np.ndarray:
+    """How often each pair of values occurs."""
+    height, width = shape or (rows.max() + 1, columns.max() + 1)
+    cells = rows.astype(int) * width + columns
+    return np.bincount(cells.ravel(), minlength=height * width).reshape(height, width)
+
+
+def _entropy(counts: np.ndarray) -> float:
+    return float(entr(counts / counts.sum()).sum())
+
+
+def _rand_index(a: np.ndarray, b: np.ndarray) -> float:
+    """The adjusted Rand index of two partitions."""
+    joint = _table(a, b).astype(float)
+    both, first, second = (np.sum(n * (n - 1)) for n in (joint, joint.sum(1), joint.sum(0)))
+    chance = first * second / max(a.size * (a.size - 1), 1)
+    room = (first + second) / 2 - chance
+    return float((both - chance) / room) if room else 1.0
+
+
+def check_one_token(leaves: np.ndarray, answers: np.ndarray, agreement: float) -> Check:
+    """1. Alone, the median token has at most 0.6 of the tree's lead over the commonest class.
+
+    A table from one token's leaf to the class is counted on half of the images, with all tokens'
+    counts as its prior, and tried on the other half. With two classes one part may rightly decide.
+    """
+    shape, even = (leaves.max() + 1, answers.max() + 1), np.arange(len(answers)) % 2 == 0
+    right = np.zeros(leaves.shape[1])
+    for known in (even, ~even):
+        prior = _table(leaves[known], answers[known, None], shape) + 1e-9
+        prior *= 2 / prior.sum(axis=1, keepdims=True)
+        for token, column in enumerate(leaves.T):
+            guesses = (prior + _table(column[known], answers[known], shape)).argmax(axis=1)
+            right[token] += np.sum(guesses[column[~known]] == answers[~known]) / len(answers)
+    chance = np.bincount(answers).max() / len(answers)
+    share = (
+        float((np.median(right) - chance) / (agreement - chance)) if agreement > chance else np.inf
+    )
+    applies = len(np.unique(answers)) != 2
+    return Check("one_token", share <= 0.6 if applies else None, {"share_of_lead": share})
+
+
+def check_restating(tops: np.ndarray, predictions: np.ndarray) -> Check:
+    """2. At most 0.6 of the entropy of a place's top symbol is the prediction."""
+    entropies = np.array(
+        [(_entropy(np.bincount(t)), _entropy(_table(t, predictions))) for t in tops.T]
+    )
+    own, joint = entropies.mean(axis=0)
+    share = float((own + _entropy(np.bincount(predictions)) - joint) / own) if own else 1.0
+    return Check("restating", share <= 0.6, {"share_of_entropy": share})
+
+
+def check_locality(
+    tree: SurrogateTree,
+    images: np.ndarray,
+    tops: np.ndarray,
+    answers: np.ndarray,
+    rng: np.random.Generator,
+) -> Check:
+    """3. In 0.6 of the trials that decide, a top symbol follows its window and not the rest."""
+    near, far = locality(lambda x: tree.symbols(x)[-1], images, tops, answers, _TRIALS, rng)
+    share = near / (near + far) if near + far else 0.0
+    figures = {"share": share, "follows_window": near, "follows_rest": far}
+    return Check("locality", share >= 0.6, figures)
+
+
+def check_sharing(leaves: np.ndarray, answers: np.ndarray) -> Check:
+    """4. For 0.3 of the leaves with 20 tokens or more, a second class holds a tenth of them.
+
+    Classes weigh the same. With two classes, a part may rightly serve only one.
+    """
+    counts = _table(leaves, answers[:, None], (leaves.max() + 1, answers.max() + 2))
+    shares = np.sort(counts / np.maximum(counts.sum(axis=0), 1))[counts.sum(axis=1) >= 20]
+    share = float(np.sum(shares[:, -2] >= 0.1 * shares.sum(axis=1)) / max(len(shares), 1))
+    applies = len(np.unique(answers)) != 2
+    return Check("sharing", share >= 0.3 if applies else None, {"shared_leaves": share})
+
+
+def head_agreement(tops: np.ndarray, answers: np.ndarray) -> float:
+    """That of a logistic regression on which top symbols occur, by 2-fold cross-validation."""
+    present = np.hstack([count(tops, tops.max() + 1) > 0, np.ones((len(tops), 1))])
+    classes = np.unique(answers, return_inverse=True)[1]
+    targets, first = np.eye(classes.max() + 1)[classes], np.zeros(len(tops), bool)
+    for members in (np.flatnonzero(column) for column in targets.T):
+        first[members[: len(members) // 2]] = True
+
+    def loss(flat: np.ndarray, x: np.ndarray, y: np.ndarray) -> tuple[float, np.ndarray]:
+        weights = flat.reshape(x.shape[1], -1)
+        logs, shrunk = log_softmax(x @ weights, axis=1), np.vstack([weights[:-1], 0 * weights[-1]])
+        return np.sum(shrunk**2) / 2 - np.sum(y * logs), (x.T @ (np.exp(logs) - y) + shrunk).ravel()
+
+    right, start = 0, np.zeros(present.shape[1] * targets.shape[1])
+    for known in (first, ~first):
+        flat = optimize.minimize(loss, start, (present[known], targets[known]), "L-BFGS-B", True).x
+        scores = present[~known] @ flat.reshape(present.shape[1], -1)
+        right += np.sum(scores.argmax(axis=1) == classes[~known])
+    return right / len(tops)
+
+
+def check_training(
+    knowledge: Knowledge,
+    initial: np.ndarray | None,
+    leaves: np.ndarray,
+    answers: np.ndarray,
+    flips: int = 0,
+) -> Check:
+    """5. Training regrouped the leaves by 0.1, and its edges add 3 points of agreement.
+
+    Both the `initial` top symbol of each leaf and its present one get a fresh head.
+    """
+    if initial is None:
+        return Check("training", None, {})
+    trained = knowledge.ascend(np.arange(len(initial)))[-1]
+    gain = head_agreement(trained[leaves], answers) - head_agreement(initial[leaves], answers)
+    figures = {"gain": gain, "regrouped": 1 - _rand_index(initial, trained), "flips": int(flips)}
+    return Check("training", bool(gain >= 0.03 and figures["regrouped"] >= 0.1), figures)
+
+
+def check_planted(tree: SurrogateTree) -> Check:
+    """6. In a tree over `planted.teacher()`, leaves name the glyphs and top symbols their families.
+
+    Both figures need 0.9, on the cells of 1,000 new images that hold a meaningful glyph.
+    """
+    images, _, glyphs = planted.draw(1000, seed=1)
+    leaves, *_, tops = tree.symbols(images)
+    meant = (glyphs >= 0) & (glyphs < 2 * planted.FAMILIES)
+    commonest = _table(leaves, glyphs + 1).argmax(axis=1) - 1
+    figures = {
+        "glyph_purity": float(np.mean((commonest[leaves] == glyphs)[meant])),
+        "family_rand_index": _rand_index(tops[meant], glyphs[meant] // 2),
+    }
+    return Check("planted_parts", min(figures.values()) >= 0.9, figures)
+
+
+@functools.cache
+def _planted(dim: int, geometry: str, curvature: float, seed: int) -> Check:
+    tree = SurrogateTree(planted.teacher(), None, dim, geometry, curvature, grid=planted.GRID)
+    tree.fit(planted.draw(planted.IMAGES, 0)[0], verbose=0, seed=seed)
+    return check_planted(tree)
 
 
 def check_integers(tree: SurrogateTree, images: np.ndarray) -> Check:
-    """1. `predict` follows exactly from the leaves and the exported edges and votes."""
-    exported = json.loads(tree.knowledge.to_json())
-    above = functools.reduce(np.matmul, map(np.array, exported["edges"]))
-    scores = np.einsum("btm,tmn->bn", above[tree.symbols(images)[0]], np.array(exported["votes"]))
-    same = float(np.mean(scores.argmax(axis=1) == tree.predict(images).argmax(axis=1)))
+    """7. `predict` follows exactly from the leaves and the exported integers."""
+    knowledge = tree.knowledge
+    exported = json.loads(knowledge.to_json())
+    values = {name: np.array(value) for name, value in exported.items() if name != "edges"}
+    copy = type(knowledge)([*map(np.array, exported["edges"])], **values)  # type: ignore[arg-type]
+    same = float(np.mean(copy.predict(tree.symbols(images)[0]) == tree.predict(images).argmax(1)))
     return Check("integers", same == 1, {"reproduced": same})
 
 
-def check_chains(edges: Sequence[np.ndarray], symbols: Sequence[np.ndarray]) -> Check:
-    """2. Every step is an edge, no used symbol is an orphan, and symbols have at most 3 parents."""
-    steps = [
-        e[low, high] for e, (low, high) in zip(edges, itertools.pairwise(symbols), strict=True)
-    ]
-    parents = np.concatenate([e[np.unique(s)].sum(1) for e, s in zip(edges, symbols, strict=False)])
-    on_edges, orphans = float(np.mean(steps)), int(np.sum(parents == 0))
-    figures = {"on_edges": on_edges, "orphans": orphans, "parents": float(parents.mean())}
-    return Check("chains", on_edges == 1 and not orphans and figures["parents"] <= 3, figures)
-
-
-def check_usage(edges: Sequence[np.ndarray], symbols: Sequence[np.ndarray]) -> Check:
-    """3. At least half the symbols of each level are used."""
-    sizes = [len(edges[0]), *(e.shape[1] for e in edges)]
-    figures = {f"level_{i}": len(np.unique(s)) / sizes[i] for i, s in enumerate(symbols)}
-    return Check("usage", min(figures.values()) >= 0.5, figures)
-
-
 def check_rewiring(
-    knowledge: Knowledge, leaves: np.ndarray, teacher: np.ndarray, rng: np.random.Generator
+    knowledge: Knowledge, leaves: np.ndarray, answers: np.ndarray, rng: np.random.Generator
 ) -> Check:
-    """4. Dealing the parents out at random costs at least 30 points of agreement."""
+    """8. Dealing the parents out at random costs at least 30 points of agreement."""
 
-    def agreement(edges: Sequence[np.ndarray]) -> float:
+    def agreement(edges: Any) -> float:
         return float(
-            np.mean(dataclasses.replace(knowledge, edges=edges).predict(leaves) == teacher)
+            np.mean(dataclasses.replace(knowledge, edges=edges).predict(leaves) == answers)
         )
 
     rewired = [agreement([rng.permutation(e) for e in knowledge.edges]) for _ in range(_REWIRINGS)]
@@ -149,145 +279,33 @@ def check_rewiring(
     return Check("rewiring", cost >= 0.3, {"cost": cost})
 
 
-def check_class_trees(knowledge: Knowledge) -> Check:
-    """5. The leaves of two class trees have a mean Jaccard overlap of at most 0.5.
-
-    That must also hold when each tree takes in every descendant of its top symbols.
-    """
-    trees = [knowledge.class_tree(k) for k in range(len(knowledge.class_names))]
-    trees = [tree for tree in trees if len(tree.leaves)]
-    if len(trees) < 2:
-        return Check("class_trees", False, {"classes": len(trees)})
-    leaves = np.arange(len(knowledge.edges[0]))
-    tops = knowledge.ascend(leaves)[-1]
-
-    def overlap(members: Sequence[np.ndarray]) -> float:
-        rows = np.array(members, float)
-        shared = rows @ rows.T
-        jaccard = shared / (rows.sum(axis=1) + rows.sum(axis=1)[:, None] - shared)
-        return float(jaccard[np.triu_indices(len(rows), 1)].mean())
-
-    figures = {
-        "overlap": overlap([np.isin(leaves, tree.leaves) for tree in trees]),
-        "with_all_descendants": overlap([np.isin(tops, tree.chains[:, -1]) for tree in trees]),
-    }
-    return Check("class_trees", max(figures.values()) <= 0.5, figures)
-
-
 def check_rules(knowledge: Knowledge, leaves: np.ndarray) -> Check:
-    """6. For every class, removing a symbol that its rules cite hurts more than removing another.
+    """9. Each class loses more of its lead without a symbol that it cites than without another."""
+    if knowledge.background is None:
+        return Check("rules", None, {})
+    tops, classes, harms = knowledge.ascend(leaves)[-1], knowledge.predict(leaves), []
 
-    The tokens of a removed symbol cast no votes. The harm is the share that the class loses of its
-    lead over the runner-up, on the images that the tree gives to it.
-    """
-    ballots, levels = knowledge.ballots(leaves), knowledge.ascend(leaves)
-    classes, used = knowledge.predict(leaves), [np.unique(level) for level in levels]
+    def lead(rows: np.ndarray, number: int) -> float:
+        scores = knowledge.scores(rows)
+        return float(np.mean(scores[:, number] - np.delete(scores, number, axis=1).max(axis=1)))
 
-    def lead(scores: np.ndarray, k: int) -> float:
-        return float(np.mean(scores[:, k] - np.delete(scores, k, axis=1).max(axis=1)))
-
-    harms = []
-    for k in np.unique(classes):
-        own, cited = ballots[classes == k], set(knowledge.class_tree(k).symbols)
-        full, by_kind = lead(own.sum(axis=1), k), {True: [], False: []}  # type: ignore[var-annotated]
-        for level, numbers in enumerate(used):
-            for number in numbers:
-                left = np.einsum("btn,bt->bn", own, levels[level][classes == k] != number)
-                by_kind[(level, number) in cited].append(1 - lead(left, k) / (full or 1))
-        harms.append([np.mean(by_kind[kind] or [0]) for kind in (True, False)])
-    cited_harm, other_harm = np.transpose(harms)
+    for number in np.unique(classes):
+        own, cited = classes == number, knowledge.points[:, number] > 0
+        if cited.any():  # one class may be what is left when no other's symbols occur
+            left = [lead(leaves[own] * (tops[own] != top), number) for top in range(len(cited))]
+            harm = 1 - np.array(left) / (lead(leaves[own], number) or 1)
+            harms.append((harm[cited].mean(), harm[~cited].mean()))
+    cited_harm, other_harm = np.transpose(harms or [(0, 0)])
     figures = {"cited": float(cited_harm.mean()), "other": float(other_harm.mean())}
     return Check("rules", bool(np.all(cited_harm > other_harm)), figures)
 
 
-def _top_pictures(tree: SurrogateTree, images: Any) -> np.ndarray:
-    """(B, top symbols, 32, 32, C): the maps that the paper's robustness figures show."""
-    leaves, *_, tops = tree.symbols(images)
-    numbers = np.arange(tree.codebook_sizes[-1])[:, None]
-    return tree.decode(leaves[:, None], tops[:, None] == numbers)
-
-
-def check_noise(tree: SurrogateTree, images: np.ndarray, copies: int, seed: int) -> Check:
-    """7. Under each noise, the top symbols' pictures have a ratio below 1; a constant has not."""
-    if tree.decoder is None:
-        return Check("noise", None, {})
-    last: list[Any] = [None, None]
-
-    def read(batch: np.ndarray) -> Cache:
-        """The maps and the flip rate of a batch share one run of the teacher."""
-        if batch is not last[0]:
-            last[:] = batch, tree.read(batch)
-        return last[1]
-
-    span = float(images.min()), float(images.max())
-    measure = functools.partial(noise_robustness, images=images, value_range=span, seed=seed)
-    figures: dict[str, float] = {}
-    for kind in NOISES:
-        result = measure(
-            lambda batch: _top_pictures(tree, read(batch)),
-            kind=kind,
-            copies=copies,
-            predict=lambda batch: read(batch).logits,
-        )
-        figures |= {kind: result.ratio, f"{kind}_teacher_flips": result.flip_rate}
-    figures["constant"] = measure(lambda batch: np.ones((len(batch), 1)), copies=2).ratio
-    return Check("noise", max(figures[kind] for kind in NOISES) < 1 <= figures["constant"], figures)
-
-
-def check_pictures(
-    tree: SurrogateTree, data: Cache, images: np.ndarray, rng: np.random.Generator
+def check_random_teacher(
+    tree: SurrogateTree, images: np.ndarray, rng: np.random.Generator
 ) -> Check:
-    """8. A teacher with random weights gives other pictures, and the decoder beats class means.
-
-    "Other" is a correlation below 0.5. An image's class mean is that of the other images in `data`.
-    """
-    if tree.decoder is None:
-        return Check("pictures", None, {})
-    real = unit_maps(_top_pictures(tree, images))
-    centre, correlations = real.mean(axis=0), []
-    for _ in range(_RANDOM_TEACHERS):
-        with scrambled(tree.teacher, rng, centre=True):
-            random = unit_maps(_top_pictures(tree, images))
-        correlations.append(np.dot(*unit_maps(np.stack([real, random]) - centre)))
-
-    originals = to_numpy(tree.decoder.to_unit_range(data.thumbnails))
-    classes, baseline = data.logits.argmax(axis=1), 0.0
-    for k in np.unique(classes):
-        own = originals[classes == k]
-        others = (
-            (own.sum(axis=0) - own) / (len(own) - 1) if len(own) > 1 else originals.mean(axis=0)
-        )
-        baseline += np.sum((own - others) ** 2)
-    error = np.sum((tree.decode(tree.symbols(data)[0]) - originals) ** 2)
-    figures = {
-        "random_teacher_correlation": float(np.mean(correlations)),
-        "error_over_class_mean": float(error / (baseline + epsilon.DIVISOR)),
-    }
-    passed = figures["random_teacher_correlation"] < 0.5 and figures["error_over_class_mean"] < 1
-    return Check("pictures", passed, figures)
-
-
-def check_uncertainty(uncertainty: np.ndarray, agrees: np.ndarray) -> Check:
-    """9. Uncertainty predicts disagreement with the teacher, with an AUROC of at least 0.8."""
-    figures = {"auroc": auroc(uncertainty, ~agrees), "disagreements": int(np.sum(~agrees))}
-    return Check("uncertainty", None if agrees.all() else figures["auroc"] >= 0.8, figures)
-
-
-def check_geometry(agreements: Sequence[float], euclidean_agreements: Sequence[float]) -> Check:
-    """10. A geometry is compared with its Euclidean twin, over at least 5 seeds of each.
-
-    Passing says that the comparison is sound. A gain may be claimed only where "significant" is 1:
-    Welch's one-sided test gives p < 0.05.
-    """
-    seeds = min(len(agreements), len(euclidean_agreements))
-    if not len(agreements) + len(euclidean_agreements):
-        return Check("geometry", None, {})
-    if seeds < MIN_SEEDS:
-        return Check("geometry", False, {"seeds": seeds})
-    ours, flat = (
-        (np.mean(runs), np.std(runs, ddof=1) + epsilon.DIVISOR, len(runs))
-        for runs in (agreements, euclidean_agreements)
-    )
-    p = float(stats.ttest_ind_from_stats(*ours, *flat, False, alternative="greater").pvalue)
-    gain = float(ours[0] - flat[0])
-    return Check("geometry", True, {"seeds": seeds, "gain": gain, "p": p, "significant": p < 0.05})
+    """10. With random weights in the teacher, under half of the tokens keep their top symbol."""
+    tops = tree.symbols(images)[-1]
+    with scrambled(tree.teacher, rng, centre=True):
+        kept = (tree.symbols(images)[-1] == tops)[tops != tree.knowledge.background]
+    share = float(kept.mean()) if kept.size else 1.0
+    return Check("random_teacher", share < 0.5, {"kept": share})

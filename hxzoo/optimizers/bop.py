@@ -1,7 +1,5 @@
 """Bop, which trains binary weights by flipping them, and the constraint that declares them."""
 
-import math
-import numbers
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -9,6 +7,8 @@ import keras
 from keras import ops
 from keras.optimizers.schedules import LearningRateSchedule
 
+from hxzoo.arguments import positive, real
+from hxzoo.backend import private
 from hxzoo.typing import Tensor
 
 Rate: TypeAlias = float | LearningRateSchedule
@@ -48,7 +48,7 @@ def is_binary(variable: keras.Variable) -> bool:
 
 
 @keras.saving.register_keras_serializable(package="hxzoo")
-class Bop(keras.optimizers.Optimizer):
+class Bop(private.Optimizer):
     """The binary optimizer of Helwegen et al. (2019), for weights with a `Binary` constraint.
 
         m ← m + γ (g − m);    flip w where s·m > τ
@@ -75,8 +75,9 @@ class Bop(keras.optimizers.Optimizer):
                 f"Received: learning_rate={kwargs['learning_rate']!r}"
             )
         super().__init__(learning_rate=0.0, **kwargs)
-        self.threshold = _check_rate("threshold", threshold, 0, math.inf, "a number ≥ 0")
-        self.gamma = _check_rate("gamma", gamma, math.ulp(0), 1, "a number in (0, 1]")
+        scheduled = [isinstance(rate, LearningRateSchedule) for rate in (threshold, gamma)]
+        self.threshold = threshold if scheduled[0] else real("threshold", threshold)
+        self.gamma = gamma if scheduled[1] else positive("gamma", real("gamma", gamma, 0, 1))
         self._refuse_averaging()
 
     def _refuse_averaging(self) -> None:
@@ -117,7 +118,7 @@ class Bop(keras.optimizers.Optimizer):
             constraint.in_bop = in_bop
 
     def update_step(self, gradient: Tensor, variable: Tensor, learning_rate: Tensor) -> None:
-        index = self._get_variable_index(variable)
+        index = self.index_of(variable)
         low, high = self._constraints[index].values
         gamma, threshold = (
             ops.cast(rate(self.iterations) if callable(rate) else rate, variable.dtype)
@@ -145,11 +146,3 @@ class Bop(keras.optimizers.Optimizer):
             for name in ("threshold", "gamma")
         }
         return cls(**{**config, **rates})
-
-
-def _check_rate(name: str, rate: Rate, low: float, high: float, valid: str) -> Rate:
-    if isinstance(rate, LearningRateSchedule):
-        return rate
-    if not isinstance(rate, numbers.Real) or not low <= float(rate) <= high:
-        raise ValueError(f"`{name}` must be {valid} or a Keras schedule. Received: {name}={rate!r}")
-    return float(rate)

@@ -8,6 +8,9 @@ import keras
 from keras import ops
 
 from hxzoo import manifolds
+from hxzoo.arguments import real
+from hxzoo.backend import private
+from hxzoo.optimizers.bop import Rate
 from hxzoo.typing import Tensor
 
 
@@ -34,7 +37,7 @@ class OnManifold(keras.constraints.Constraint):
         return {"geometry": self.manifold.name, "curvature": self.manifold.curvature}
 
 
-class _Riemannian(keras.optimizers.Optimizer):
+class _Riemannian(private.Optimizer):
     """Keeps a momentum for each weight, and carries it along the weight's path."""
 
     def build(self, variables: Sequence[keras.Variable]) -> None:
@@ -52,7 +55,7 @@ class _Riemannian(keras.optimizers.Optimizer):
         """The direction of ascent and the new momentum, both tangent at x."""
 
     def update_step(self, gradient: Tensor, variable: Tensor, learning_rate: Tensor) -> None:
-        index = self._get_variable_index(variable)
+        index = self.index_of(variable)
         space, x = self._manifolds[index], ops.convert_to_tensor(variable)
         gradient = space.riemannian_gradient(x, ops.convert_to_tensor(gradient, sparse=False))
         direction, momentum = self._direction(index, x, gradient)
@@ -68,7 +71,7 @@ class RiemannianSGD(_Riemannian):
     A weight without an `OnManifold` constraint is Euclidean, and gets plain SGD.
     """
 
-    def __init__(self, learning_rate: Any = 0.01, momentum: float = 0.0, **kwargs: Any) -> None:
+    def __init__(self, learning_rate: Rate = 0.01, momentum: float = 0.0, **kwargs: Any) -> None:
         super().__init__(learning_rate=learning_rate, **kwargs)
         self.momentum = _check_decay("momentum", momentum)
 
@@ -93,7 +96,7 @@ class RiemannianAdam(_Riemannian):
 
     def __init__(
         self,
-        learning_rate: Any = 0.001,
+        learning_rate: Rate = 0.001,
         beta_1: float = 0.9,
         beta_2: float = 0.999,
         epsilon: float = 1e-7,
@@ -129,6 +132,4 @@ class RiemannianAdam(_Riemannian):
 
 
 def _check_decay(name: str, value: float) -> float:
-    if not isinstance(value, int | float) or not 0 <= value < 1:
-        raise ValueError(f"`{name}` must be a number in [0, 1). Received: {name}={value!r}")
-    return float(value)
+    return real(name, value, 0, 0.999999)

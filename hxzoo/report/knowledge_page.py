@@ -41,8 +41,8 @@ def _class(tree: Any, knowledge: Any, number: int) -> dict[str, Any]:
     pictures = {}
     if tree.has_decoder:
         painted = tree.symbol_pictures(number)
-        whole = drawing._stretch(np.sum([p for s, p in painted.items() if not s.level], axis=0))
-        root["picture"] = picture(255 * drawing._zoom(whole, (128, 128, 3)))
+        whole = drawing.stretch(np.sum([p for s, p in painted.items() if not s.level], axis=0))
+        root["picture"] = picture(255 * drawing.zoom(whole, (128, 128, 3)))
         pictures = {s: picture(255 * p) for s, p in drawing._overlays(painted, whole).items()}
     nodes, rules = {}, {atom.part: str(atom) for atom in subtree.atoms}
     for symbol in subtree.symbols:  # from the top down
@@ -79,7 +79,7 @@ def _examples(
         for row, image in enumerate(e.images):
             yield {
                 "name": next(names),
-                "picture": picture(255 * drawing._stretch(image)),
+                "picture": picture(255 * drawing.stretch(image)),
                 "class": int(e.predictions[row]),
                 "teacher": int(e.teacher_predictions[row]),
                 "uncertainty": round(float(e.uncertainty[row]), 3),
@@ -91,13 +91,13 @@ def _examples(
 def _disc(tree: Any, chains: np.ndarray) -> dict[str, Any]:
     """The symbols' places and the geodesics between them, for an SVG of radius 100."""
     points, curved = tree.embeddings(), tree.geometry != "euclidean"
-    places = drawing._flatten(points, chains)
+    places = drawing.flatten(points, chains)
     radius = tree.curvature**-0.5 if curved else 1.05 * max(abs(x).max() for x in places)
     places = [level / radius for level in places]
     edges = {}
     for level, (below, above) in enumerate(itertools.pairwise(places)):
         for child, parent in np.unique(chains[:, level : level + 2], axis=0):
-            path = 100 * drawing._geodesic(below[child], above[parent], curved)
+            path = 100 * drawing.geodesic(below[child], above[parent], curved)
             edges[str(Symbol(level, child))] = " ".join(f"{p.real:.1f},{-p.imag:.1f}" for p in path)
     nodes = [
         {"name": str(Symbol(level, n)), "level": level, "place": 100 * places[level][n]}

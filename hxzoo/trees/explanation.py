@@ -1,28 +1,34 @@
 """What a tree says about particular images."""
 
+import functools
 import json
-import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import keras
 import numpy as np
 from keras import ops
 from scipy.special import softmax
 
+from hxzoo import explanations
+from hxzoo.backend.hooks import to_numpy
 from hxzoo.drawing.notebook import notebook_html
-from hxzoo.explanations import Explanation, explain
-from hxzoo.explanations.checks import has_pixel_maps
-from hxzoo.graph.walk import operations
+from hxzoo.explanations.checks import explains_pixels
 from hxzoo.manifolds.vectors import norm
 from hxzoo.trees import figures
 from hxzoo.trees.knowledge import Knowledge, Subtree, Symbol
-from hxzoo.trees.network import TreeNetwork
-from hxzoo.typing import Tensor
+from hxzoo.typing import Images, Path, Shape, Tensor
 
-LENGTH_SCALE = 0.2
-"""σ in a token's softmax(−‖z − e‖²/σ) over the leaves."""
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from hxzoo.trees.surrogate import SurrogateTree
+
+LEAF_SCALE, PARENT_SCALE = 0.2, 0.5
+"""σ in softmax(−D/σ): of a token's squared distances to the codes, and of a symbol's to parents."""
+
+NO_PIXELS = "Exact pixel maps need a B-cos teacher, and `pixels=True`."
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -33,28 +39,21 @@ class TreeExplanation:
         images: (B, H, W, C), as the teacher saw them.
         predictions, teacher_predictions: (B,), indices into `class_names`.
         symbols: one array (B, T) a level, from the leaves up.
-        trees: the chains that each image took.
-        matches: (B, T), the cosine between each token and its leaf's code.
+        matches: (B, T), the cosine of each token with its code, less its constant part.
         confidence: (B, T), each chain's product over levels of softmax(−D/σ) among allowed symbols.
-        uncertainty: (B,), the mean chance that a token would end at another top symbol.
-        patches: (B, T, 32, 32, C), what each token paints. None without a decoder.
-        weights: (B, T, H, W, 6), each match as an exact linear map of the encoded pixels.
-        contributions: (B, T, H, W), which sum to `matches`. Both are None unless the teacher is a
-            B-cos network.
+        uncertainty: (B,), the chance that the teacher answers otherwise than the tree.
     """
 
     images: np.ndarray
-    class_names: Sequence[str]
+    knowledge: Knowledge
     predictions: np.ndarray
     teacher_predictions: np.ndarray
     symbols: list[np.ndarray]
-    trees: list[Subtree]
     matches: np.ndarray
     confidence: np.ndarray
     uncertainty: np.ndarray
-    patches: np.ndarray | None
-    weights: np.ndarray | None
-    contributions: np.ndarray | None
+    _decode: Callable[..., np.ndarray]
+    _maps: Callable[..., explanations.Explanation] | None
 
     def __len__(self) -> int:
         return len(self.images)
@@ -62,17 +61,39 @@ class TreeExplanation:
     def __repr__(self) -> str:
         return f"<TreeExplanation of {len(self)} images>"
 
-    def _repr_html_(self) -> str | None:
+    def _repr_html_(self) -> str:
         """In a notebook, the first few image trees with their rules."""
-        if self.patches is None and self.contributions is None:
-            return None
         texts = [f"image {n} of {len(self)}\n{rules}" for n, rules in enumerate(self.rules[:3], 1)]
         return notebook_html([(self.plot(n), text) for n, text in enumerate(texts)])
+
+    @property
+    def class_names(self) -> Sequence[str]:
+        return self.knowledge.class_names
+
+    @functools.cached_property
+    def trees(self) -> list[Subtree]:
+        """The chains that each image took."""
+        return [self.knowledge.image_tree(row) for row in self.symbols[0]]
 
     @property
     def rules(self) -> list[str]:
         """For each image, its pf(a, b) atoms, one a line."""
         return [tree.to_text() for tree in self.trees]
+
+    @property
+    def patches(self) -> np.ndarray:
+        """(B, T, 32, 32, C), what each token paints."""
+        return self._decode(self.symbols[0][:, None], np.eye(self.matches.shape[1]))
+
+    @functools.cached_property
+    def contributions(self) -> np.ndarray | None:
+        """(B, T, H, W), which sum to `matches`; None unless the teacher is a B-cos network."""
+        return self._maps and self._maps(self.images, "all", weights=False).contributions  # type: ignore[return-value]
+
+    @functools.cached_property
+    def weights(self) -> np.ndarray | None:
+        """(B, T, H, W, 6), each match as an exact linear map of the encoded pixels; or None."""
+        return self._maps and self._maps(self.images, "all").weights  # type: ignore[return-value]
 
     def to_json(self) -> str:
         """A list with each image's class, the teacher's, the uncertainty, atoms and chains."""
@@ -88,71 +109,103 @@ class TreeExplanation:
             ]
         )
 
+    def _members(self, row: int, subtree: Subtree | None = None) -> dict[Symbol, np.ndarray]:
+        symbols = (subtree or self.trees[row]).symbols
+        return {symbol: self.symbols[symbol.level][row] == symbol.number for symbol in symbols}
+
     def pictures(self, row: int = 0) -> dict[Symbol, np.ndarray]:
         """For each symbol of one image, (32, 32, C): what the decoder loses without its leaves."""
-        if self.patches is None:
-            raise ValueError("There are no pictures: the tree was made with decoder=False.")
-        return self._by_symbol(self.patches, row)
+        return {s: self._decode(self.symbols[0][row], m) for s, m in self._members(row).items()}
 
     def pixel_maps(self, row: int = 0) -> dict[Symbol, np.ndarray]:
         """For each symbol of one image, (H, W): each pixel's exact share in its tokens' matches."""
-        if self.contributions is None:
-            raise ValueError("Exact pixel maps need a B-cos teacher, and `pixels=True`.")
-        return self._by_symbol(self.contributions, row)
+        if self._maps is None:
+            raise ValueError(NO_PIXELS)
+        if not (members := self._members(row)):
+            return {}
+        tokens = np.flatnonzero(np.any([*members.values()], axis=0))
+        [maps] = self._maps(self.images[row][None], tokens[None], weights=False).contributions
+        return {symbol: maps[held[tokens]].sum(axis=0) for symbol, held in members.items()}
 
-    def _by_symbol(self, by_token: np.ndarray, row: int) -> dict[Symbol, np.ndarray]:
-        return {
-            symbol: by_token[row, self.symbols[symbol.level][row] == symbol.number].sum(axis=0)
-            for symbol in self.trees[row].symbols
-        }
-
-    def plot(self, row: int = 0, leaves: int = figures.MAX_LEAVES) -> Any:
-        """A matplotlib figure of one image's tree, with pixel maps or pictures on its nodes."""
-        exact = self.contributions is not None
+    def plot(self, row: int = 0, leaves: int = figures.MAX_LEAVES) -> "Figure":
+        """One image's tree. A node shows its symbol's pixel map, or else its part of the image."""
+        shown, grid = self.trees[row].largest(leaves), round(self.matches.shape[1] ** 0.5)
+        cells = {s: held.reshape(grid, grid) for s, held in self._members(row, shown).items()}
         answer, teacher = (
             self.class_names[classes[row]]
             for classes in (self.predictions, self.teacher_predictions)
         )
-        return figures.tree_figure(
-            self.trees[row].largest(leaves),
-            self.images[row],
-            self.pixel_maps(row) if exact else self.pictures(row),
-            f"class {answer}\nteacher: {teacher}\nuncertainty {self.uncertainty[row]:.2f}",
-        )
+        title = f"class {answer}\nteacher: {teacher}\nuncertainty {self.uncertainty[row]:.2f}"
+        maps = self.pixel_maps(row) if self._maps else cells
+        return figures.tree_figure(shown, self.images[row], maps, title)
 
-    def save(self, path: str | os.PathLike[str], row: int = 0) -> None:
+    def save(self, path: Path, row: int = 0) -> None:
         """Write `plot(row)` to a file, in the format that its suffix names."""
         self.plot(row).savefig(path)
 
 
-def confidences(distances: np.ndarray, knowledge: Knowledge) -> tuple[np.ndarray, np.ndarray]:
-    """Distances (B, T, leaves) -> the chances (B, T) of a token's leaf and of its top symbol."""
-    chances = softmax(-distances / LENGTH_SCALE, axis=-1)
-    tops = knowledge.ascend(np.arange(distances.shape[-1]))[-1]
-    alike = tops == tops[distances.argmin(axis=-1)][..., None]
-    return chances.max(axis=-1), np.minimum(np.sum(chances * alike, axis=-1), 1)
+class _Matches(keras.Layer):
+    """Features -> (B, T): linear in the features, once the codes and the lengths are held."""
 
+    dynamic_linear = True
 
-class _Matches(keras.Model):
-    """Images -> (B, T), each token's cosine with its code: dynamic linear if the teacher is."""
-
-    def __init__(self, tree: TreeNetwork) -> None:
+    def __init__(self, tree: "SurrogateTree") -> None:
         super().__init__(name="matches", dtype="float32")
-        self.reader, self.modulation, self.quantizer = tree.reader, tree.modulation, tree.quantizer
+        self.modulation, self.quantizer, self.tokens = tree.modulation, tree.quantizer, tree.grid**2
         self.built = True
 
-    def call(self, images: Tensor) -> Tensor:
-        tokens = self.modulation(self.reader(images)["features"])
+    def call(self, features: Tensor) -> Tensor:
+        tokens = self.modulation(features)
         codes = ops.take(self.quantizer.codes(), self.quantizer.symbols(tokens), axis=0)
-        return ops.sum(tokens * ops.stop_gradient(codes / norm(tokens)), axis=-1)
+        linear = tokens - self.modulation(ops.zeros_like(features[:1]))
+        return ops.sum(linear * ops.stop_gradient(codes / norm(tokens)), axis=-1)
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return input_shape[0], self.tokens
 
 
-def pixel_maps(tree: TreeNetwork, images: np.ndarray) -> Explanation | None:
-    """The exact map of every token's match, or None if the teacher is not a B-cos network."""
-    if not has_pixel_maps(operations(tree.teacher)):
-        return None
-    # In a closure, out of sight of Keras's tracking and saving; kept, so that it compiles once.
-    if "_matches" not in vars(tree):
-        model = _Matches(tree)
-        tree.__dict__["_matches"] = lambda: model
-    return explain(tree._matches(), images, "all")
+def token_maps(
+    tree: "SurrogateTree", images: np.ndarray, tokens: np.ndarray | str, weights: bool = True
+) -> explanations.Explanation:
+    """The exact maps of some tokens' matches, in conformed images."""
+    matchers, shape = tree.reader.matchers, images.shape[1:]
+    if shape not in matchers:
+        inputs = keras.Input(shape)
+        features = tree.reader.layout.run(tree.teacher, inputs)[0]
+        matchers[shape] = keras.Model(inputs, _Matches(tree)(features))
+    return explanations.explain(matchers[shape], images, tokens, weights=weights)
+
+
+def explain(tree: "SurrogateTree", images: Images, pixels: bool) -> TreeExplanation:
+    knowledge, reader, matches = tree.knowledge, tree.reader, _Matches(tree)
+
+    def function(features: Tensor) -> list[Tensor]:
+        distances = tree.quantizer.distances(tree.modulation(features))
+        chances = ops.max(ops.softmax(distances / -LEAF_SCALE), axis=-1)
+        return [tree.leaves_of(features), chances, matches(features)]
+
+    parts = []
+    for batch in reader.batches(images, "Explaining"):
+        features, logits, *_ = reader.read(batch)
+        seen = to_numpy(reader.layout.conform(batch))
+        parts.append((seen, logits.argmax(axis=1), *reader.run("explain", function, features, 32)))
+    seen, answers, leaves, confidence, found = map(np.concatenate, zip(*parts, strict=True))
+    symbols, places = knowledge.ascend(leaves), tree.places()
+    for level, allowed in enumerate(tree.hierarchy.allowed):
+        distances = tree.space.distances(*places[level : level + 2])
+        links = (allowed.numpy() > 0) | (knowledge.edges[level] > 0)
+        chances = softmax(np.where(links, -distances / PARENT_SCALE, -np.inf), axis=1)
+        confidence *= chances[symbols[level], symbols[level + 1]]
+    exact = pixels and explains_pixels(tree.teacher)
+    return TreeExplanation(
+        seen,
+        knowledge,
+        knowledge.predict(leaves),
+        answers,
+        symbols,
+        found,
+        confidence,
+        1 - softmax(tree.head.temper(knowledge.scores(leaves)), axis=1).max(axis=1),
+        tree.decode,
+        functools.partial(token_maps, tree) if exact else None,
+    )

@@ -3,13 +3,19 @@
 import itertools
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 COVERAGE = 0.95
-"""A class tree holds the most frequent leaves, until they cover this share of its tokens."""
+"""Under each top symbol, a class tree holds the commonest leaves up to this share of its tokens."""
+
+
+def count(symbols: np.ndarray, size: int) -> np.ndarray:
+    """Symbols (B, tokens) -> how many tokens took each: float32 (B, size)."""
+    cells = symbols + size * np.arange(len(symbols))[:, None]
+    return np.bincount(cells.ravel(), minlength=len(cells) * size).reshape(-1, size).astype("f")
 
 
 class Symbol(NamedTuple):
@@ -23,7 +29,7 @@ class Symbol(NamedTuple):
 
 
 class Atom(NamedTuple):
-    """pf(whole, part): "part is part of whole". A class's atom names the tokens that hold it."""
+    """pf(whole, part): a symbol is a kind of its parent, or counts for a class at some tokens."""
 
     whole: str
     part: str
@@ -38,6 +44,13 @@ class Atom(NamedTuple):
         return f"pf({self.whole}, {self.part}){place}"
 
 
+class Occurrence(NamedTuple):
+    """The share of some images that hold a symbol, and the share of their tokens that take it."""
+
+    images: float
+    tokens: float
+
+
 @dataclass(frozen=True, eq=False)
 class Subtree:
     """Some chains of a tree, and the classes that they lead to.
@@ -45,7 +58,7 @@ class Subtree:
     Attributes:
         chains: (n, levels), each from a leaf to its top symbol; sorted by top symbol.
         counts: (n,), how many tokens took each.
-        classes: {class name: {top symbol: the tokens at which it speaks for the class}}.
+        classes: {class name: {a top symbol of its rule: in an image, the tokens that hold it}}.
     """
 
     chains: np.ndarray
@@ -82,7 +95,7 @@ class Subtree:
         """The `count` most frequent chains. Each top symbol's best chain comes before the rest."""
         order = np.argsort(-self.counts, kind="stable")
         best = order[np.unique(self.chains[order, -1], return_index=True)[1]]
-        rows = np.sort(list(dict.fromkeys([*best, *order]))[:count])
+        rows = sorted(list(dict.fromkeys([*best, *order]))[:count])
         kept = set(self.chains[rows, -1].tolist())
         classes = {
             name: {top: tokens for top, tokens in tops.items() if top in kept}
@@ -109,16 +122,26 @@ class Subtree:
 class Knowledge:
     """All that a tree decides with, once each token has its leaf. It needs only NumPy.
 
+    A class's score is its bias, and its points for each token of a top symbol, up to `cap` tokens
+    of one symbol. The highest score wins, and the first class of those that tie. Symbol 0 of each
+    level is the background: it has no points, and what lies under it is in no subtree.
+
     Attributes:
         edges: for each pair of levels, {0, 1} (children, parents), with one parent a child.
-        votes: (tokens, top symbols, classes). The class with the largest sum wins.
+        points: (top symbols, classes).
         class_counts: (classes, leaves), how often the training images of a class took each leaf.
+        presence: (classes, symbols), level after level: the share of those images that hold each.
     """
 
     edges: Sequence[np.ndarray]
-    votes: np.ndarray
+    points: np.ndarray
+    biases: np.ndarray
+    cap: int
     class_counts: np.ndarray
     class_names: Sequence[str]
+    presence: np.ndarray | None
+
+    background: ClassVar[int | None] = 0
 
     def ascend(self, leaves: np.ndarray) -> list[np.ndarray]:
         """Follow the edges: leaves (...) -> one array (...) a level, from the leaves up."""
@@ -127,30 +150,71 @@ class Knowledge:
             levels.append(edges.argmax(axis=1)[levels[-1]])
         return levels
 
-    def ballots(self, leaves: np.ndarray) -> np.ndarray:
-        """Each token's votes: leaves (B, tokens) -> (B, tokens, classes)."""
-        return self.votes[np.arange(len(self.votes)), self.ascend(leaves)[-1]]
+    def scores(self, leaves: np.ndarray) -> np.ndarray:
+        """Leaves (B, tokens) -> whole numbers (B, classes)."""
+        counts = count(self.ascend(leaves)[-1], len(self.points)).astype(int)
+        return np.minimum(counts, self.cap) @ self.points + self.biases
 
     def predict(self, leaves: np.ndarray) -> np.ndarray:
         """Leaves (B, tokens) -> classes (B,)."""
-        return self.ballots(leaves).sum(axis=1).argmax(axis=1)
+        return self.scores(leaves).argmax(axis=1)
+
+    def rule(self, target: int | str) -> dict[Symbol, int]:
+        """The top symbols that a class cites, with their points. The most telling come first."""
+        points = self.points[:, self.class_number(target)]
+        cited = {
+            Symbol(len(self.edges), k): int(points[k]) for k in np.flatnonzero(points).tolist()
+        }
+
+        def lead(symbol: Symbol) -> float:
+            here, elsewhere = self.occurrence(symbol, target)
+            return cited[symbol] * (here.tokens - elsewhere.tokens)
+
+        return {symbol: cited[symbol] for symbol in sorted(cited, key=lead, reverse=True)}
+
+    def rule_text(self, target: int | str) -> str:
+        """A class's score as a sum, such as "tench = 4 + 7 × z2_3 + 2 × z2_9"."""
+        number = self.class_number(target)
+        terms = "".join(f" + {points} × {symbol}" for symbol, points in self.rule(number).items())
+        return f"{self.class_names[number]} = {self.biases[number]}{terms}"
+
+    def __str__(self) -> str:
+        given = np.flatnonzero(self.class_counts.any(axis=1)).tolist()
+        return "\n".join(self.rule_text(number) for number in given)
+
+    def occurrence(self, symbol: Symbol, target: int | str) -> tuple["Occurrence", "Occurrence"]:
+        """How often the training images of a class hold a symbol, and how often all others do."""
+        own = np.arange(len(self.class_names)) == self.class_number(target)
+        under = self.ascend(np.arange(len(self.edges[0])))[symbol.level] == symbol.number
+        column = sum(len(edges) for edges in self.edges[: symbol.level]) + symbol.number
+        present = np.nan if self.presence is None else self.presence[:, column]
+        sizes, held = self.class_counts.sum(axis=1), self.class_counts @ under
+        here, elsewhere = (
+            Occurrence(
+                *(float(np.sum(x * part) / max(sizes @ part, 1)) for x in (sizes * present, held))
+            )
+            for part in (own, ~own)
+        )
+        return here, elsewhere
 
     def tree(self) -> Subtree:
         """The knowledge tree: every chain that a training image took."""
         return self._subtree(self.class_counts.sum(axis=0), range(len(self.class_names)))
 
     def class_tree(self, target: int | str) -> Subtree:
-        """The top symbols that a class uses, and the descendants that its images take."""
+        """The top symbols of a class's rule, and the descendants that its images take."""
         number = self.class_number(target)
         tops = self.ascend(np.arange(len(self.edges[0])))[-1]
-        counts = self.class_counts[number] * np.isin(tops, self._expected(number))
-        order = np.argsort(-counts, kind="stable")
-        before = np.cumsum(counts[order]) - counts[order]
-        counts[order[before >= COVERAGE * counts.sum()]] = 0
+        counts = self.class_counts[number] * (self.points[tops, number] > 0)
+        for top in np.unique(tops[counts > 0]):
+            order = np.argsort(-counts, kind="stable")
+            order = order[tops[order] == top]
+            before = np.cumsum(counts[order]) - counts[order]
+            counts[order[before >= COVERAGE * counts[order].sum()]] = 0
         return self._subtree(counts, [number])
 
     def image_tree(self, leaves: np.ndarray) -> Subtree:
-        """The chains of one image's leaves (tokens,). Dissenters have no link to its class."""
+        """The chains of one image's leaves (tokens,). Its class links to those of its rule."""
         number = int(self.predict(leaves[None])[0])
         counts = np.bincount(leaves, minlength=len(self.edges[0]))
         return self._subtree(counts, [number], self.ascend(leaves)[-1])
@@ -166,30 +230,21 @@ class Knowledge:
         )
 
     def to_json(self) -> str:
-        return json.dumps(
-            {
-                "class_names": list(self.class_names),
-                "edges": [edges.tolist() for edges in self.edges],
-                "votes": self.votes.tolist(),
-                "class_counts": self.class_counts.tolist(),
-            }
-        )
-
-    def _expected(self, number: int) -> np.ndarray:
-        """(tokens,): the top symbol that favours a class most, over the mean class."""
-        return (self.votes[..., number] - self.votes.mean(axis=-1)).argmax(axis=1)
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        return json.dumps(values, default=np.ndarray.tolist)
 
     def _subtree(
         self, counts: np.ndarray, numbers: Iterable[int], seen: np.ndarray | None = None
     ) -> Subtree:
         chains = np.stack(self.ascend(np.flatnonzero(counts)), axis=1)
         chains = chains[np.lexsort(chains.T)]
-        classes = {}
-        for number in numbers:
-            expected = self._expected(number)
-            holds = np.isin(expected, chains[:, -1]) if seen is None else expected == seen
-            classes[self.class_names[number]] = {
-                top: tuple(np.flatnonzero(holds & (expected == top)).tolist())
-                for top in np.unique(expected[holds]).tolist()
+        chains = chains[chains[:, -1] != self.background]
+        classes = {
+            self.class_names[number]: {
+                top: () if seen is None else tuple(np.flatnonzero(seen == top).tolist())
+                for top in np.unique(chains[:, -1]).tolist()
+                if self.points[top, number]
             }
+            for number in numbers
+        }
         return Subtree(chains, counts[chains[:, 0]], classes)

@@ -1,59 +1,53 @@
 """Reading any Keras image classifier: its feature maps and its answers, in one pass."""
 
-import contextlib
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
 from keras import ops
 
+from hxzoo.graph import walk
 from hxzoo.typing import Shape, Tensor
 
 PROBE_SIDE = 224
 """The side of the symbolic image that inspects a teacher which takes any size."""
 
-MAX_CELLS, MIN_CELLS, FEATURE_BUDGET = 8, 4, 8192
-"""Maps are pooled to at most 8×8, and as far as 4×4 to stay within 8,192 numbers an image."""
-
+MIN_GRID, MAX_GRID = 3, 14
 THUMBNAIL_SIDE = 32
 
 
 @dataclasses.dataclass(frozen=True)
 class Layout:
-    """What a tree knows about its teacher. Saved with the tree, so loading guesses nothing."""
+    """How a tree reads its teacher. It is saved with the tree, so loading guesses nothing.
+
+    Attributes:
+        ranks: for each feature layer, how many later layers have its name but for the number.
+            A subclassed teacher numbers its layers anew each time that it is made.
+        cells: the side to which the maps are pooled.
+        probabilities: whether the teacher gives those. None leaves that to each batch.
+    """
 
     image_shape: tuple[int | None, ...]
     feature_layers: tuple[str, ...]
+    ranks: tuple[int, ...]
     cells: int
     channels: int
     num_classes: int
+    probabilities: bool | None = None
 
     @property
     def colours(self) -> int:
         return (self.image_shape[2] or 1) if len(self.image_shape) == 3 else 1
-
-
-class TeacherReader(keras.Model):
-    """Runs the teacher once, and returns what a tree needs.
-
-    Images (B, H, W[, C]) become a dict of "features" (B, cells², channels), the teacher's
-    "outputs", and "thumbnails" (B, 32, 32, colours).
-    """
-
-    def __init__(self, teacher: keras.Model, layout: Layout) -> None:
-        super().__init__(name="reader", dtype="float32")
-        self.teacher = teacher
-        self.layout = layout
-        self.built = True
 
     def conform(self, images: Tensor) -> Tensor:
         """Give images the teacher's colours, and its size if it has one: -> (B, H, W, colours)."""
         images = ops.cast(images, "float32")
         if len(images.shape) == 3:
             images = images[..., None]
-        colours, size = self.layout.colours, self.layout.image_shape[:2]
+        colours, size = self.colours, self.image_shape[:2]
         if len(images.shape) != 4 or (
             images.shape[-1] != colours and {images.shape[-1], colours} != {1, 3}
         ):
@@ -67,28 +61,60 @@ class TeacherReader(keras.Model):
             images = ops.image.resize(images, size, antialias=True, data_format="channels_last")
         return images
 
-    def call(self, images: Tensor) -> dict[str, Tensor]:
-        layout, maps = self.layout, {}
-        images = self.conform(images)
-        layers = [layer for layer in walk(self.teacher) if layer.name in layout.feature_layers]
-        with _tapped(layers, lambda layer, found: maps.update({layer.name: found})):
-            outputs = self.teacher(
-                images if len(layout.image_shape) == 3 else images[..., 0], training=False
-            )
-        pooled = [area_resize(maps[name], layout.cells) for name in layout.feature_layers]
-        features = ops.concatenate(pooled, axis=-1)
-        return {
-            "features": ops.reshape(features, (-1, layout.cells**2, layout.channels)),
-            "outputs": ops.cast(keras.tree.flatten(outputs)[0], "float32"),
-            "thumbnails": area_resize(images, THUMBNAIL_SIDE),
-        }
+    def run(self, teacher: keras.Model, images: Tensor) -> tuple[Tensor, Tensor]:
+        """Conformed images -> the features (B, cells², channels) and the teacher's outputs."""
+        named = zip(self.feature_layers, self.ranks, strict=True)
+        maps = {id(namesakes(teacher, name)[rank]): None for name, rank in named}
+
+        def watch(layer: Any, inputs: Any, outputs: Any) -> None:
+            if id(layer) in maps:
+                maps[id(layer)] = _offered(inputs, outputs)
+
+        outputs = walk.tap(teacher, images if self.image_shape[2:] else images[..., 0], watch)
+        features = ops.concatenate([area_resize(x, self.cells) for x in maps.values()], axis=-1)
+        return (
+            ops.reshape(features, (-1, self.cells**2, self.channels)),
+            ops.cast(keras.tree.flatten(outputs)[0], "float32"),
+        )
 
 
-def walk(model: keras.Layer) -> Iterator[keras.Layer]:
-    """The layers of a model, and of the models nested in it."""
-    for layer in getattr(model, "layers", ()):
-        yield layer
-        yield from walk(layer)
+class Cache(NamedTuple):
+    """What the teacher made of n images. `fit`, `evaluate` and `symbols` take it for them."""
+
+    features: np.ndarray
+    """(n, cells², channels)"""
+    logits: np.ndarray
+    """(n, classes), centred"""
+    thumbnails: np.ndarray
+    """(n, 32, 32, colours)"""
+    layout: Layout
+
+    def take(self, rows: slice | np.ndarray) -> "Cache":
+        return Cache(self.features[rows], self.logits[rows], self.thumbnails[rows], self.layout)
+
+    @staticmethod
+    def join(parts: Sequence["Cache"]) -> "Cache":
+        features, logits, thumbnails, layouts = zip(*parts, strict=True)
+        return Cache(*map(np.concatenate, (features, logits, thumbnails)), layouts[0])  # type: ignore[call-arg, arg-type]
+
+
+def namesakes(teacher: keras.Model, name: str) -> list[keras.Layer]:
+    """The layers that are called `name` but for a final number, from the last to the first."""
+    stem = re.sub(r"_\d+$", "", name)
+    return [x for x in walk.layers(teacher) if re.sub(r"_\d+$", "", x.name) == stem][::-1]
+
+
+def _is_map(x: Any) -> bool:
+    shape = tuple(getattr(x, "shape", ()))
+    return len(shape) == 4 and shape[1:3] != (1, 1)
+
+
+def _offered(inputs: Any, outputs: Any) -> Tensor | None:
+    """A layer's feature map: its output, or failing that its input. A vector is a 1×1 map."""
+    rank = len(getattr(inputs, "shape", ()))
+    if _is_map(outputs) or rank not in (2, 4):
+        return outputs if _is_map(outputs) else None
+    return inputs if rank == 4 else inputs[:, None, None]
 
 
 def area_resize(maps: Tensor, side: int) -> Tensor:
@@ -100,59 +126,73 @@ def area_resize(maps: Tensor, side: int) -> Tensor:
         covered = ops.clip(pixels - ops.arange(side, dtype="float32")[:, None], 0, 1)
         return covered[:, 1:] - covered[:, :-1]
 
+    maps = ops.cast(maps, "float32")
+    if tuple(maps.shape[1:3]) == (side, side):
+        return maps
     _, height, width, _ = ops.shape(maps)
-    rows = ops.einsum("bhwc,ih->biwc", ops.cast(maps, "float32"), overlaps(height))
+    rows = ops.einsum("bhwc,ih->biwc", maps, overlaps(height))
     return ops.einsum("biwc,jw->bijc", rows, overlaps(width))
 
 
-def to_logits(outputs: np.ndarray) -> np.ndarray:
+def are_probabilities(outputs: np.ndarray) -> bool:
+    rows = outputs.reshape(len(outputs), -1)
+    whole = rows.shape[1] == 1 or np.allclose(rows.sum(axis=1), 1, atol=0.02)
+    return bool(whole and rows.min() >= 0 and rows.max() <= 1)
+
+
+def to_logits(outputs: np.ndarray, probabilities: bool | None = None) -> np.ndarray:
     """Logits, probabilities, log-probabilities or one binary score, as centred logits (B, N)."""
+    probabilities = are_probabilities(outputs) if probabilities is None else probabilities
     outputs = outputs.reshape(len(outputs), -1).astype("float64")
-    probabilities = outputs.min() >= 0 and outputs.max() <= 1
     if outputs.shape[1] == 1:
         outputs = np.hstack([1 - outputs if probabilities else -outputs, outputs])
-    if probabilities and np.allclose(outputs.sum(axis=1), 1, atol=0.02):
-        outputs = np.log(np.maximum(outputs, outputs[outputs > 0].min()))
+    if probabilities:
+        outputs = np.log(np.maximum(outputs, 1e-8))
     return (outputs - outputs.mean(axis=1, keepdims=True)).astype("float32")
 
 
 def declared_shape(teacher: keras.Model) -> Shape | None:
     """The shape of one image as the teacher declares it; None if it declares none."""
     shape = getattr(teacher, "input_shape", None)
-    if shape is None:
-        return None
-    if not isinstance(shape, tuple) or len(shape) not in (3, 4):
+    if shape is not None and (not isinstance(shape, tuple) or len(shape) not in (3, 4)):
         raise ValueError(
             "The teacher has no feature map: it must take one batch of images, of shape (batch, "
             f"height, width[, channels]). Received: a teacher with input_shape={shape}"
         )
-    return shape[1:]
+    return shape and shape[1:]
 
 
-def inspect(teacher: keras.Model, image_shape: Shape, names: Sequence[str] | None) -> Layout:
-    """Trace the teacher symbolically, and choose its feature maps unless `names` does.
+class _Call(NamedTuple):
+    layer: Any
+    sources: list[int]
+    """The earlier calls whose outputs it takes."""
+    shape: Shape
+    """Of the map that it offers."""
+    makes_map: bool
+    has_kernel: bool
 
-    The choice is the last map larger than 1×1. If hidden layers or a maximum follow it, the output
-    layer's input joins it, so that the logits are linear in what the tree reads. If it holds only
-    class scores, as in B-cos networks, the last wider map joins it.
-    """
-    seen: dict[str, Shape] = {}  # What each layer offers, in the order in which they run.
-    kernels: list[str] = []
 
-    def note(layer: keras.Layer, found: Tensor) -> None:
-        if any(len(weight.shape) > 1 for weight in layer.weights):
-            kernels.append(layer.name)
-        if kernels:  # Before the first kernel, a map is still the image.
-            seen.pop(layer.name, None)
-            seen[layer.name] = tuple(found.shape[1:])
+def _trace(teacher: keras.Model, shape: Shape) -> tuple[list[_Call], int]:
+    """The teacher's calls on a symbolic image, in order, and its number of classes."""
+    calls: list[_Call] = []
+    results: list[Any] = []
+
+    def watch(layer: Any, inputs: Any, outputs: Any) -> None:
+        if not isinstance(layer, keras.Model):
+            taken = keras.tree.flatten(inputs)
+            makers = {id(result): index for index, result in enumerate(results)}
+            sources = [makers[id(x)] for x in taken if id(x) in makers]
+            offered = tuple(getattr(_offered(inputs, outputs), "shape", ()))[1:]
+            has_kernel = any(len(w.shape) > 1 for w in getattr(layer, "weights", ()))
+            calls.append(_Call(layer, sources, offered, _is_map(outputs), has_kernel))
+            results.append(outputs)
 
     class Trace(keras.Layer):
         def call(self, images: Tensor) -> Tensor:
-            with _tapped(list(walk(teacher)), note):
-                return teacher(images, training=False)
+            del calls[:], results[:]  # a backend may trace twice
+            return walk.tap(teacher, images, watch)
 
-    defaults = (PROBE_SIDE, PROBE_SIDE, 1)
-    probe = keras.KerasTensor((1, *(a or b for a, b in zip(image_shape, defaults, strict=False))))
+    probe = keras.KerasTensor((1, *shape))
     if not teacher.built:
         teacher(probe)
     outputs = keras.tree.flatten(Trace().compute_output_spec(probe))
@@ -161,64 +201,64 @@ def inspect(teacher: keras.Model, image_shape: Shape, names: Sequence[str] | Non
             "The teacher must be a classifier, with one output of shape (batch, classes). "
             f"Received: outputs of shape {[tuple(output.shape) for output in outputs]}"
         )
-    num_classes = max(outputs[0].shape[-1], 2)
-    maps = [name for name, shape in seen.items() if shape[:2] != (1, 1)]
-    if not maps:
+    return calls, max(outputs[0].shape[-1], 2)
+
+
+def _stages(calls: Sequence[_Call]) -> list[_Call]:
+    """The maps that all later layers depend on alone: after each kernel, the last one of its size.
+
+    Class scores, which no kernel follows, count only where there is nothing else.
+    """
+    last_use = {source: index for index, call in enumerate(calls) for source in call.sources}
+    stages: dict[int, _Call] = {}  # by the number of kernels so far
+    kernels, reach = 0, 0
+    for index, call in enumerate(calls):
+        kernels += call.has_kernel
+        whole = call.makes_map and reach <= index and isinstance(call.layer, keras.Layer)
+        if whole and kernels and stages.get(kernels, call).shape[:2] == call.shape[:2]:
+            stages[kernels] = call
+        reach = max(reach, last_use.get(index, 0))
+    hidden = [call for count, call in stages.items() if count < kernels] or [*stages.values()]
+    return [call for call in hidden if min(call.shape[:2]) >= MIN_GRID] or hidden
+
+
+def layouts(
+    teacher: keras.Model,
+    image_shape: Shape,
+    size: Sequence[int] = (PROBE_SIDE, PROBE_SIDE),
+    names: Sequence[str] | None = None,
+    grid: int | None = None,
+) -> list[Layout]:
+    """The ways to read a teacher, from its first stage to its last; or the one that `names` gives.
+
+    Args:
+        size: that of the images, for a teacher that takes any.
+        grid: by default a map's own side, pooled by the least whole factor to at most `MAX_GRID`.
+    """
+    shape = tuple(a or b for a, b in zip(image_shape, (*size, 1), strict=False))
+    calls, num_classes = _trace(teacher, shape)
+    if not (stages := _stages(calls)):
         raise ValueError(
             "The teacher has no feature map: none of its layers makes a tensor of shape (batch, "
             f"height, width, channels). Received: layers {[x.name for x in teacher.layers]}"
         )
-    if names is None:
-        last = next(layer for layer in walk(teacher) if layer.name == maps[-1])
-        head = [name for name in list(seen)[list(seen).index(last.name) + 1 :] if name in kernels]
-        is_linear = len(head) < 2 and not isinstance(last, keras.layers.GlobalMaxPooling2D)
-        names = [last.name, *([] if is_linear else head[-1:])]
-        if seen[last.name][-1] <= num_classes:
-            names += [name for name in maps if seen[name][-1] > num_classes][-1:]
-    if not set(names) <= set(seen) or not set(names) & set(maps):
+    offers = {c.layer.name: c for c in calls if c.shape and isinstance(c.layer, keras.Layer)}
+    chosen = [offers.get(name) for name in dict.fromkeys(names or ())]
+    if names is not None and not (all(chosen) and any(c and c.shape[0] > 1 for c in chosen)):
         raise ValueError(
             "`feature_layer` must name a layer of the teacher that has a feature map; the last "
-            f"ones are {maps[-8:]}. Received: feature_layer={list(names)}"
+            f"ones are {[c.layer.name for c in stages[-8:]]}. Received: {list(names)}"
         )
-    channels = sum(seen[name][-1] for name in names)
-    affordable = max(MIN_CELLS, min(MAX_CELLS, int((FEATURE_BUDGET / channels) ** 0.5)))
-    cells = min(affordable, max(max(seen[name][:2]) for name in names))
-    return Layout(tuple(image_shape), tuple(names), cells, channels, num_classes)
 
+    def layout(parts: Sequence[Any]) -> Layout:
+        side = max(2, *(min(part.shape[:2]) for part in parts))
+        return Layout(
+            tuple(image_shape),
+            tuple(part.layer.name for part in parts),
+            tuple(namesakes(teacher, part.layer.name).index(part.layer) for part in parts),
+            grid or side // -(-side // MAX_GRID),
+            sum(part.shape[-1] for part in parts),
+            num_classes,
+        )
 
-@contextlib.contextmanager
-def _tapped(
-    layers: Sequence[keras.Layer], report: Callable[[keras.Layer, Tensor], None]
-) -> Iterator[None]:
-    """Report each layer's feature map as it runs: its output, or failing that its input.
-
-    An input vector counts as a 1×1 map. Unlike cutting a functional graph, this reaches into nested
-    and subclassed models.
-    """
-
-    def shape_of(x: Any) -> Shape:
-        return tuple(getattr(x, "shape", ()))
-
-    def tap(layer: keras.Layer, call: Callable[..., Tensor]) -> Callable[..., Tensor]:
-        def tapped_call(*args: Any, **kwargs: Any) -> Tensor:
-            outputs = call(*args, **kwargs)
-            rank = len(shape_of(args[0])) if args and not isinstance(layer, keras.Model) else 0
-            if len(shape_of(outputs)) == 4 and shape_of(outputs)[1:3] != (1, 1):
-                report(layer, outputs)
-            elif rank in (2, 4):
-                report(layer, args[0] if rank == 4 else args[0][:, None, None])
-            return outputs
-
-        return tapped_call
-
-    unique = list({id(layer): layer for layer in layers}.values())
-    own_calls = [vars(layer).get("call") for layer in unique]
-    for layer in unique:
-        vars(layer)["call"] = tap(layer, layer.call)
-    try:
-        yield
-    finally:
-        for layer, own_call in zip(unique, own_calls, strict=True):
-            del vars(layer)["call"]
-            if own_call is not None:
-                vars(layer)["call"] = own_call
+    return [layout(chosen)] if chosen else [layout([stage]) for stage in stages]

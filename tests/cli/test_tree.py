@@ -3,6 +3,7 @@ import json
 import keras
 import pytest
 
+import hxzoo
 from hxzoo.cli import main
 
 pytestmark = pytest.mark.only_on("torch")  # It compiles nothing, and the library runs on all three.
@@ -23,19 +24,20 @@ def test_distils_a_keras_file_then_explains_with_the_preset(
     teacher, colour_folder, tmp_path, capsys
 ):
     out, scale = tmp_path / "out", ["--pixel-range", "0", "1"]
-    options = ["--sizes", "6", "3", "--epochs", "1", "-o", str(out), *scale]
+    options = ["--sizes", "8", "4", "--epochs", "0", "--quick", "-o", str(out), *scale]
     assert main(["tree", str(colour_folder), "-p", teacher, *options]) == 0
     assert "agreement with the teacher: 100.00%" in (out / "checks.txt").read_text()
-    assert (out / "rules.txt").read_text().count("# class") == 3
-    assert {path.stem for path in out.glob("*.png")} == {"disc", "class_0", "class_1", "class_2"}
+    rules = (out / "rules.txt").read_text("utf-8")
+    assert [line[:4] for line in rules.splitlines()[:3]] == ["0 = ", "1 = ", "2 = "]
+    drawn = {f"class_{line[-1]}" for line in rules.splitlines() if line.startswith("# class")}
+    assert len(drawn) >= 2 and {path.stem for path in out.glob("*.png")} == {"disc", *drawn}
+    assert hxzoo.from_preset(out / "preset").pixel_range == (0, 1)
 
     green = str(colour_folder / "green" / "0.png")
-    assert (
-        main(["tree", "-p", str(out / "preset"), "--explain", green, "-o", str(out), *scale]) == 0
-    )
+    assert main(["tree", "-p", str(out / "preset"), "--explain", green, "-o", str(out)]) == 0
     [answer] = json.loads((out / "image_0_0.json").read_text())
     assert answer["class"] == answer["teacher_class"] == "1"
-    assert "pf(1, z1_" in capsys.readouterr().out
+    assert "green/0.png: 1, uncertainty 0.0" in capsys.readouterr().out
 
     assert main(["tree", "-p", str(out / "preset"), "--dim", "2"]) == 1
     assert "a tree already" in capsys.readouterr().err

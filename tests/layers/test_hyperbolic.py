@@ -55,5 +55,5 @@ def test_a_shared_curvature_learns_and_stays_shared(tmp_path):
 
 @pytest.mark.parametrize("kwargs", [{"units": 0}, {"curvature": -1.0}, {"geometry": "ball"}])
 def test_bad_arguments_are_refused(kwargs):
-    with pytest.raises(ValueError, match=f"Received: {next(iter(kwargs))}="):
+    with pytest.raises(ValueError, match=f"`{next(iter(kwargs))}`.*Received"):
         layers.HyperbolicDense(**{"units": 2, **kwargs})

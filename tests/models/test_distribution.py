@@ -54,18 +54,9 @@ def train_tree():
     head = [layers.GlobalAveragePooling2D(), layers.Dense(3, None, False, "identity")]
     features = layers.Conv2D(3, 1, kernel_initializer=lambda *_, **k: np.eye(3)[None, None] / 50)
     teacher = keras.Sequential([keras.Input((8, 8, 3)), features, *head])
-    tree = hxzoo.SurrogateTree(teacher, (8, 4, 2), dim=2, grid=2, context=0.5)
-    tree.compile(
-        hxzoo.optimizers.Router(keras.optimizers.SGD(0.01), hxzoo.optimizers.Bop(1e-4, 0.5))
-    )
-
-    def rewire(logs):  # it starts out right, which would leave Bop nothing to do
-        for weight in filter(hxzoo.optimizers.bop.is_binary, tree.weights):
-            weight.assign(np.roll(weight.numpy(), 1, axis=-1))
-
-    callbacks = [keras.callbacks.LambdaCallback(on_train_begin=rewire)]
-    history = tree.fit(TREE_IMAGES, None, 8, 1, steps_per_epoch=6, callbacks=callbacks, verbose=0)
-    found = {"loss": np.array(history.history["loss"]), "logits": tree.predict(TREE_IMAGES)}
+    tree = hxzoo.SurrogateTree(teacher, (8, 4, 3), grid=2)
+    history = tree.fit(TREE_IMAGES, None, 8, 1, steps_per_epoch=6, verbose=0)
+    found = {"flips": np.array(history.history["flips"]), "logits": tree.predict(TREE_IMAGES)}
     found |= {f"weight {i}": weight.numpy() for i, weight in enumerate(tree.weights)}
     return found | {f"{i} {v.name[:5]}": v.numpy() for i, v in enumerate(tree.optimizer.variables)}
 

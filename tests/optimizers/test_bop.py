@@ -70,7 +70,7 @@ def test_a_tie_leaves_a_zero_one_weight_alone():
 )
 def test_bad_arguments_are_refused(kwargs):
     [(name, value)] = kwargs.items()
-    with pytest.raises(ValueError, match=f"Received: .*{name}={value}"):
+    with pytest.raises(ValueError, match=f"{name}.*{value}"):
         Bop(**kwargs)
 
 

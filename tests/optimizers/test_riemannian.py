@@ -65,5 +65,5 @@ def test_fits_an_embedding_and_resumes(tmp_path):
 
 
 def test_a_bad_decay_is_refused():
-    with pytest.raises(ValueError, match="beta_2=1"):
+    with pytest.raises(ValueError, match=r"`beta_2`.*Received: 1"):
         RiemannianAdam(beta_2=1)

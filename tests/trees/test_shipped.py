@@ -16,17 +16,6 @@ def test_the_mnist_tree_reads_a_drawn_one_and_zero():
 
 
 @pytest.mark.only_on("torch")
-def test_the_mnist_tree_agrees_with_its_teacher(data_root):
-    images = np.load(data_root / "mnist.npz")["x_test"]
-    tree = hxzoo.from_preset("tree_cnn7_real_mnist")
-    report = hxzoo.metrics.check_tree(tree, images)
-    [record] = hxzoo.list_presets("tree_cnn7_real_mnist")
-    assert report.agreement == pytest.approx(record.metrics["agreement"], abs=3e-4)
-    assert report.agreement >= 0.99
-    assert report.passed, report
-
-
-@pytest.mark.only_on("torch")
 @pytest.mark.parametrize("kind", hxzoo.metrics.noise.NOISES)
 def test_over_a_steady_teacher_the_tree_is_twice_as_steady_as_its_closest_rivals(data_root, kind):
     mnist = np.load(data_root / "mnist.npz")

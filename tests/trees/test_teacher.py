@@ -8,7 +8,7 @@ from keras import layers
 from scipy.special import expit, log_softmax, softmax
 
 from hxzoo.trees import SurrogateTree
-from hxzoo.trees.teacher import area_resize, to_logits
+from hxzoo.trees.teacher import area_resize, layouts, to_logits
 
 ZEROS = {"kernel_initializer": "zeros"}  # JAX takes a while to draw random weights
 
@@ -35,7 +35,7 @@ class Subclassed(keras.Model):
 
 
 def test_outputs_of_any_kind_become_the_same_logits():
-    logits = 5 * np.random.default_rng(0).normal(size=(20, 4))
+    logits = 2 * np.random.default_rng(0).normal(size=(20, 4))
     for outputs in (logits, softmax(logits, axis=1), log_softmax(logits, axis=1)):
         np.testing.assert_allclose(to_logits(outputs), logits - logits.mean(1)[:, None], atol=1e-5)
     np.testing.assert_allclose(
@@ -51,41 +51,51 @@ def test_area_resize_averages_equal_cells():
     np.testing.assert_allclose(to_numpy(area_resize(maps, 4)), expected, atol=1e-5)
 
 
-def test_finds_the_last_map_inside_nested_models():
-    body = sequence(
-        layers.Conv2D(4, 1, name="early", **ZEROS),
-        layers.Conv2D(5, 3, strides=2, kernel_initializer="ones"),
-        layers.GlobalAveragePooling2D(keepdims=True),
-        layers.Conv2D(9, 1, **ZEROS),
+def test_stages_are_whole_hidden_maps_also_inside_nested_models():
+    x = inputs = keras.Input((32, 32, 1))
+    x = layers.ReLU(name="stem")(layers.Conv2D(4, 1, **ZEROS)(x))
+    branch = layers.Conv2D(4, 1, **ZEROS)(layers.Conv2D(2, 1, **ZEROS)(x))
+    x = layers.MaxPooling2D()(layers.Add(name="sum")([x, branch]))
+    x = layers.Conv2D(5, 1, strides=2, name="last", **ZEROS)(x)
+    scores = layers.Conv2D(3, 1, **ZEROS)
+    teacher = sequence(
+        keras.Model(inputs, x), scores, layers.GlobalAveragePooling2D(), shape=(32, 32, 1)
     )
-    teacher = sequence(layers.Rescaling(2), body, layers.Flatten(), layers.Dense(3, **ZEROS))
-    layout = SurrogateTree(teacher).reader.layout
-    assert (layout.cells, layout.channels, layout.num_classes) == (
-        3,
-        5 + 9,
-        3,
-    )  # and the hidden head
-    assert SurrogateTree(teacher, feature_layer="early").reader.layout.channels == 4
-    assert not any("call" in vars(layer) for layer in body.layers)
+    found = [(*x.feature_layers, x.cells, x.channels) for x in layouts(teacher, (32, 32, 1))]
+    assert found == [("stem", 10, 4), ("sum", 10, 4), ("last", 8, 5)]
+    [both] = layouts(teacher, (32, 32, 1), names=["sum", "last"], grid=4)
+    assert (both.cells, both.channels, both.num_classes) == (4, 9, 3)
 
 
-def test_a_map_of_class_scores_is_joined_by_the_features():
-    convs = (layers.Conv2D(width, 1, **ZEROS) for width in (5, 6, 3))
-    assert SurrogateTree(sequence(*convs, layers.GlobalMaxPooling2D())).reader.layout.channels == 9
+def widening(*sides):
+    """A teacher whose layers each mix a square of the given side."""
+    first = keras.initializers.RandomNormal
+    convs = (
+        layers.Conv2D(6, k, padding="same", kernel_initializer=first(seed=i), name=f"side{k}")
+        for i, k in enumerate(sides)
+    )
+    head = layers.GlobalAveragePooling2D(), layers.Dense(3, kernel_initializer=first(seed=9))
+    return sequence(*convs, *head, shape=(10, 10, 1))
 
 
-def test_a_maximum_joins_the_map_that_it_was_taken_over():
-    head = (layers.GlobalMaxPooling2D(), layers.Dense(3, **ZEROS))
-    assert SurrogateTree(sequence(layers.Conv2D(5, 1, **ZEROS), *head)).reader.layout.channels == 10
+@pytest.mark.only_on("torch")
+def test_the_deepest_local_layer_is_chosen_or_the_lack_of_one_is_told():
+    images = np.random.default_rng(0).normal(size=(96, 10, 10, 1))
+    assert SurrogateTree(widening(1, 3, 13, 15)).read(images).layout.feature_layers == ("side3",)
+    with pytest.warns(UserWarning, match="No layer is local enough"):
+        SurrogateTree(widening(13, 15)).read(images)
 
 
-def test_a_subclassed_binary_teacher_is_read_and_restored():
-    images = np.random.default_rng(0).uniform(size=(2, 4, 4, 3)).astype("float32")
-    tree = SurrogateTree(Subclassed())
-    features, logits, _ = tree.read(images)
-    np.testing.assert_allclose(features[..., 0], images.sum(axis=-1).reshape(2, 16), rtol=1e-5)
-    assert logits.shape == (2, 2)
-    restored = SurrogateTree.from_config(tree.get_config())
+@pytest.mark.filterwarnings("ignore:The teacher gives one class")
+def test_a_subclassed_binary_teacher_is_read_untouched_and_restored(tmp_path):
+    images = np.random.default_rng(0).uniform(size=(4, 4, 4, 3)).astype("float32")
+    tree = SurrogateTree(Subclassed(), (3, 2))
+    features, logits, *_ = tree.read(images)
+    np.testing.assert_allclose(features[..., 0], images.sum(axis=-1).reshape(4, 16), rtol=1e-5)
+    assert logits.shape == (4, 2) and "call" not in vars(tree.teacher.conv)
+    tree.fit(images, epochs=0)
+    tree.save(tmp_path / "tree.keras")
+    restored = keras.saving.load_model(tmp_path / "tree.keras")
     np.testing.assert_allclose(restored.read(images).features, features)
 
 
@@ -108,15 +118,16 @@ def test_unfit_teachers(make, message):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"codebook_sizes": (128, 32, 3)}, "10 classes need a last size of at least .* 4"),
+        ({"codebook_sizes": (128, 32, 1)}, "at least 2"),
+        ({"codebook_sizes": (10**6, 32)}, "at most 4096"),
         ({"codebook_sizes": (4, 32, 128)}, "fall from the leaves"),
         ({"codebook_sizes": (8,)}, "two or more"),
         ({"curvature": 0}, "c > 0"),
         ({"curvature": -1.0}, "c > 0"),
         ({"geometry": "sphere"}, "hyperboloid"),
         ({"dim": 0}, "`dim`"),
-        ({"grid": 9}, "`grid`"),
-        ({"context": 2}, "`context`"),
+        ({"grid": 99}, "`grid`"),
+        ({"pixel_range": (1, 0)}, "`pixel_range`"),
         ({"feature_layer": "missing"}, "last ones are .*conv2d"),
         ({"class_names": ["a", "b"]}, "10 distinct"),
     ],
@@ -141,12 +152,14 @@ def test_bad_images(images, message):
         SurrogateTree(classifier()).fit(images)
 
 
+@pytest.mark.only_on("torch")
+@pytest.mark.filterwarnings("ignore:No layer is local")
 @pytest.mark.parametrize("grey", [0.0, 1.0])
 def test_an_endless_stream_is_cut_and_a_teacher_of_one_answer_is_reported(grey):
     tree = SurrogateTree(classifier(2), (4, 2), decoder=False)
     with pytest.warns(UserWarning, match="one class") as caught:
         tree.fit(itertools.repeat(np.full((2, 8, 8), grey)), epochs=0, steps_per_epoch=3, verbose=0)
-    assert tree.knowledge.class_counts.sum(axis=1).tolist() == [6 * 16, 0]
+    assert tree.knowledge.class_counts.sum(axis=1).tolist() == [6 * 36, 0]
     assert RuntimeWarning not in [warning.category for warning in caught]
 
 
