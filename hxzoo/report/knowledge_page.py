@@ -1,94 +1,125 @@
 """What the report of a surrogate tree shows."""
 
 import itertools
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from hxzoo import data
+from hxzoo.data import inputs
 from hxzoo.drawing import trees as drawing
+from hxzoo.drawing.explanations import heat
 from hxzoo.metrics.probing import evenly
 from hxzoo.report.html import picture, short_names
-from hxzoo.trees.knowledge import Symbol
+from hxzoo.trees import SurrogateTree, Symbol, TreeExplanation
+from hxzoo.trees.explanation import token_maps
+from hxzoo.trees.patches import box
+from hxzoo.typing import Images
 
-_BATCH = 64
+PATCHES, MAPPED = 12, 6
+"""How many patches show a symbol, and how many of a top symbol's get their pixel map."""
 
 
 def describe(
-    tree: Any, images: Any, limit: int, pixel_range: tuple[float, float] = (0, 255)
+    tree: SurrogateTree,
+    images: Images | None,
+    limit: int,
+    pixel_range: tuple[float, float] | None = None,
 ) -> dict[str, Any]:
     """The values of `tree.html`."""
-    knowledge = tree.knowledge
-    examples = [] if images is None else list(_examples(tree, images, limit, pixel_range))
-    classes = [_class(tree, knowledge, number) for number in range(len(knowledge.class_names))]
-    agrees = [example["class"] == example["teacher"] for example in examples]
+    knowledge, chains = tree.knowledge, tree.knowledge.tree().chains
+    names, e = ([], None) if images is None else _explained(tree, images, limit, pixel_range)
+    given = np.flatnonzero(knowledge.class_counts.any(axis=1)).tolist()
+    classes = {
+        number: {
+            "name": knowledge.class_names[number],
+            "bias": int(knowledge.biases[number]),
+            "rule": [(str(symbol), points) for symbol, points in knowledge.rule(number).items()],
+            "size": int(knowledge.class_counts[number].sum()) // tree.grid**2,
+        }
+        for number in given
+    }
+    examples = [
+        {
+            "name": name,
+            "picture": picture(255 * drawing.stretch(e.images[row])),
+            "answer": int(e.predictions[row]),
+            "teacher": int(e.teacher_predictions[row]),
+            "leaves": e.symbols[0][row].tolist(),
+        }
+        for row, name in enumerate(names)
+        if e
+    ]
     return {
         "template": "tree.html",
-        "tree": {"grid": tree.grid, "classes": classes, "examples": examples},
-        "sizes": tree.codebook_sizes,
-        "agreement": np.mean(agrees) if agrees else None,
-        "disc": _disc(tree, knowledge.tree().chains),
+        "tree": {
+            "grid": tree.grid,
+            "cap": knowledge.cap,
+            "placed": bool(tree.format_1),
+            "names": knowledge.class_names,
+            "classes": classes,
+            "symbols": _symbols(tree, given, e),
+            "chains": np.transpose(knowledge.ascend(np.arange(tree.codebook_sizes[0]))).tolist(),
+            "windows": [box(token, tree.grid, (1000, 1000)) for token in range(tree.grid**2)],
+            "examples": examples,
+        },
+        "exact": bool(e and e.has_pixel_maps),
+        "agreement": e and np.mean(e.predictions == e.teacher_predictions),
+        "disc": _disc(tree, chains),
     }
 
 
-def _class(tree: Any, knowledge: Any, number: int) -> dict[str, Any]:
-    """A class as the root of its symbols. Each has its rule, its picture and its share."""
-    subtree = knowledge.class_tree(number)
-    root = {"name": knowledge.class_names[number], "children": []}
-    if not len(subtree.leaves):
-        return root
-    pictures = {}
-    if tree.has_decoder:
-        painted = tree.symbol_pictures(number)
-        whole = drawing.stretch(np.sum([p for s, p in painted.items() if not s.level], axis=0))
-        root["picture"] = picture(255 * drawing.zoom(whole, (128, 128, 3)))
-        pictures = {s: picture(255 * p) for s, p in drawing._overlays(painted, whole).items()}
-    nodes, rules = {}, {atom.part: str(atom) for atom in subtree.atoms}
-    for symbol in subtree.symbols:  # from the top down
-        under = subtree.chains[:, symbol.level] == symbol.number
-        nodes[symbol] = {
-            "name": str(symbol),
+def _explained(
+    tree: SurrogateTree, images: Any, limit: int, pixel_range: tuple[float, float] | None
+) -> tuple[list[str], TreeExplanation]:
+    """Up to `limit` images, with their names. The teacher gets arrays unchanged."""
+    if inputs.is_stream(images):
+        seen = itertools.chain.from_iterable(tree.reader.batches(images))
+        images = np.stack([*itertools.islice(seen, limit)])
+    if inputs.is_array(images):
+        rows = evenly(len(images), limit).tolist()
+        return [f"image {row}" for row in rows], tree.explain([images[row] for row in rows])
+    dataset = inputs.as_dataset(images)
+    rows = evenly(dataset.num_examples, limit).tolist()
+    names, chosen = np.array(short_names(dataset))[rows].tolist(), dataset.take(rows)
+    return names, tree.explain(tree.reader.batches(chosen, "Reading", pixel_range=pixel_range))
+
+
+def _symbols(tree: SurrogateTree, classes: list[int], e: TreeExplanation | None) -> dict[str, Any]:
+    """Each symbol's children, how often each class holds it, and its patches or its painting."""
+    knowledge, rng = tree.knowledge, np.random.default_rng(0)
+    whole, top = knowledge.tree(), len(knowledge.edges)
+    painted = tree.symbol_pictures() if tree.has_decoder and not e else {}
+    described = {}
+    for symbol in whole.symbols:
+        under = whole.chains[whole.chains[:, symbol.level] == symbol.number]
+        children = np.unique(under[:, symbol.level - 1]).tolist() if symbol.level else []
+        shares = np.nan_to_num(knowledge.occurrences(symbol), nan=-1).round(5)
+        described[str(symbol)] = {
             **symbol._asdict(),
-            "rule": rules[str(symbol)],
-            "picture": pictures.get(symbol),
-            "share": float(subtree.counts[under].sum() / subtree.counts.sum()),
-            "children": [],
+            "above": [str(Symbol(i, under[0, i])) for i in range(top, symbol.level, -1)],
+            "children": [str(Symbol(symbol.level - 1, child)) for child in children],
+            "shares": dict(zip(classes, shares[classes].tolist(), strict=True)),
+            "patches": _patches(tree, e, symbol, rng) if e else [],
+            "painting": picture(255 * drawing.stretch(painted[symbol])) if painted else None,
         }
-        above = subtree.chains[under][0, symbol.level + 1 :].tolist()
-        parent = nodes[Symbol(symbol.level + 1, above[0])] if above else root
-        parent["children"].append(nodes[symbol])
-    return root
+    return described
 
 
-def _examples(
-    tree: Any, images: Any, limit: int, pixel_range: tuple[float, float]
-) -> Iterator[dict[str, Any]]:
-    """Up to `limit` images, with their classes and symbols. The teacher gets arrays unchanged."""
-    if hasattr(images, "shape"):
-        rows = evenly(len(images), limit)
-        names = iter([f"image {row}" for row in rows])
-        batches = (images[part] for part in np.array_split(rows, -(-len(rows) // _BATCH)))
-    else:
-        dataset = images if isinstance(images, data.Dataset) else data.load(images)
-        rows, (black, white) = evenly(dataset.num_examples, limit), pixel_range
-        names = iter(np.array(short_names(dataset))[rows].tolist())
-        pixels = dataset.take(rows).for_inference(tree.image_size).images("Reading")
-        batches = (black + batch * ((white - black) / 255) for batch in pixels)
-    for e in (tree.explain(batch, pixels=False) for batch in batches):
-        for row, image in enumerate(e.images):
-            yield {
-                "name": next(names),
-                "picture": picture(255 * drawing.stretch(image)),
-                "class": int(e.predictions[row]),
-                "teacher": int(e.teacher_predictions[row]),
-                "uncertainty": round(float(e.uncertainty[row]), 3),
-                "symbols": [level[row].tolist() for level in e.symbols],
-                "matches": e.matches[row].astype(float).round(3).tolist(),
-            }
+def _patches(
+    tree: SurrogateTree, e: TreeExplanation, symbol: Symbol, rng: np.random.Generator
+) -> list[list[Any]]:
+    """[image, token] and any pixel map, for members drawn at random, one from an image."""
+    members = rng.permutation(np.argwhere(e.symbols[symbol.level] == symbol.number))
+    members = members[np.sort(np.unique(members[:, 0], return_index=True)[1])[:PATCHES]]
+    patches, mapped = members.tolist(), members[:MAPPED]
+    if e.has_pixel_maps and symbol.level == len(e.symbols) - 1 and patches:
+        maps = token_maps(tree, e.images[mapped[:, 0]], mapped[:, 1:], weights=False)
+        for patch, [values] in zip(patches, maps.contributions, strict=False):
+            patch.append(picture(heat(values)))
+    return patches
 
 
-def _disc(tree: Any, chains: np.ndarray) -> dict[str, Any]:
+def _disc(tree: SurrogateTree, chains: np.ndarray) -> dict[str, Any]:
     """The symbols' places and the geodesics between them, for an SVG of radius 100."""
     points, curved = tree.embeddings(), tree.geometry != "euclidean"
     places = drawing.flatten(points, chains)

@@ -70,6 +70,10 @@ class TreeExplanation:
     def class_names(self) -> Sequence[str]:
         return self.knowledge.class_names
 
+    @property
+    def has_pixel_maps(self) -> bool:
+        return self._maps is not None
+
     @functools.cached_property
     def trees(self) -> list[Subtree]:
         """The chains that each image took."""

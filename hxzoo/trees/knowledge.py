@@ -182,20 +182,21 @@ class Knowledge:
         given = np.flatnonzero(self.class_counts.any(axis=1)).tolist()
         return "\n".join(self.rule_text(number) for number in given)
 
-    def occurrence(self, symbol: Symbol, target: int | str) -> tuple["Occurrence", "Occurrence"]:
-        """How often the training images of a class hold a symbol, and how often all others do."""
-        own = np.arange(len(self.class_names)) == self.class_number(target)
+    def occurrences(self, symbol: Symbol) -> np.ndarray:
+        """(classes, 2): each class's `Occurrence` of a symbol in the training images."""
         under = self.ascend(np.arange(len(self.edges[0])))[symbol.level] == symbol.number
         column = sum(len(edges) for edges in self.edges[: symbol.level]) + symbol.number
-        present = np.nan if self.presence is None else self.presence[:, column]
-        sizes, held = self.class_counts.sum(axis=1), self.class_counts @ under
-        here, elsewhere = (
-            Occurrence(
-                *(float(np.sum(x * part) / max(sizes @ part, 1)) for x in (sizes * present, held))
-            )
-            for part in (own, ~own)
+        tokens = self.class_counts @ under / np.maximum(self.class_counts.sum(axis=1), 1)
+        images = np.nan * tokens if self.presence is None else self.presence[:, column]
+        return np.stack([images, tokens], axis=1)
+
+    def occurrence(self, symbol: Symbol, target: int | str) -> tuple[Occurrence, Occurrence]:
+        """How often the training images of a class hold a symbol, and how often all others do."""
+        number, shares = self.class_number(target), self.occurrences(symbol)
+        sizes = self.class_counts.sum(axis=1) * (np.arange(len(shares)) != number)
+        return Occurrence(*shares[number].tolist()), Occurrence(
+            *(sizes @ shares / max(sizes.sum(), 1)).tolist()
         )
-        return here, elsewhere
 
     def tree(self) -> Subtree:
         """The knowledge tree: every chain that a training image took."""

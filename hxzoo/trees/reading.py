@@ -39,11 +39,18 @@ class Reader:
         return getattr(self.teacher, "image_size", None) if None in size else size
 
     def batches(
-        self, images: Images, description: str | None = None, batch_size: int | None = None
+        self,
+        images: Images,
+        description: str | None = None,
+        batch_size: int | None = None,
+        pixel_range: tuple[float, float] | None = None,
     ) -> Iterator[np.ndarray]:
         """Float32 batches (B, H, W, C). Arrays keep their values, and files get `pixel_range`."""
         ours = isinstance(self.teacher, Classifier)
-        span, levels = self.pixel_range or (0, 255), getattr(self.teacher, "levels", None)
+        span, levels = (
+            pixel_range or self.pixel_range or (0, 255),
+            getattr(self.teacher, "levels", None),
+        )
         for batch in inputs.image_batches(
             images, self.image_size, description, ours, span, levels=levels
         ):

@@ -234,11 +234,12 @@ class SurrogateTree(keras.Model):
         batches = self.reader.batches(x, "Predicting", batch_size)
         return np.concatenate([self.reader.run("call", self, batch)[0] for batch in batches])
 
-    def probabilities(self, images: Images) -> np.ndarray:
+    def probabilities(self, images: Images | Cache) -> np.ndarray:
         """(B, classes), with rows that sum to 1: the chance that the teacher gives each class."""
-        return softmax(self.predict(images), axis=1)
+        leaves = self.leaves_and_answers(images)[0]
+        return softmax(self.head.temper(self.knowledge.scores(leaves)), axis=1)
 
-    def uncertainty(self, images: Images) -> np.ndarray:
+    def uncertainty(self, images: Images | Cache) -> np.ndarray:
         """(B,), in 0–1: the chance that the teacher answers otherwise than the tree."""
         return 1 - self.probabilities(images).max(axis=1)
 
