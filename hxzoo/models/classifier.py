@@ -388,7 +388,7 @@ class Classifier(keras.Model):
         return self.reliability.assess(*self.logits_and_features(images), self.exclusive)
 
     def logits_and_features(self, images: Images) -> tuple[np.ndarray, np.ndarray]:
-        """The logits (B, num_classes), and the spatial mean (B, C) of the backbone's output."""
+        """The logits (B, num_classes), and the pooled features that `unfamiliar` goes by."""
         return measuring.logits_and_features(self, images, "Predicting")
 
     def probabilities(self, images: Images) -> np.ndarray:

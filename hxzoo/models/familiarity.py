@@ -7,7 +7,7 @@ import numpy as np
 
 LEAST_IMAGES = 10
 _FALSE_ALARMS = 0.02
-_DIRECTIONS, _FOLDS = 16, 5
+_DIRECTIONS, _FOLDS = 32, 5
 _SMALLEST_CLASS = 5  # the centre of fewer images would say too much of each
 _DECIMALS, _LEAST_VARIANCE = 6, 1e-9
 

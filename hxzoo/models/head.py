@@ -6,11 +6,13 @@ from typing import Any
 
 import keras
 import numpy as np
+from keras import ops
 
 from hxzoo import layers
 from hxzoo.graph.walk import tap
 from hxzoo.typing import Tensor
 
+_FLAT = 1e-3  # of a pixel's value: more than resizing rounds it by, and less than one grey level
 _SCALE = 100  # the logit of features of unit size that align fully with a class
 _BLANK = 2**-4  # exact in float16 too
 
@@ -56,13 +58,22 @@ class Head:
         return self.logits(self.pool(self.conv(features)))
 
     def tap(self, model: keras.Model, images: Tensor) -> tuple[Tensor, Tensor]:
-        """The logits of the model that it ends, and the spatial mean (B, C) of its own input."""
+        """The logits of the model that it ends, and features (B, C + 1) to tell images apart by.
+
+        They are the spatial mean of the head's input, and a last one that is 0 unless the image is
+        blank. A network of photos has seen too much sky for its own features to show that.
+        """
         maps: list[Tensor] = []
         logits = tap(
             model, images, lambda x, given, _: maps.append(given) if x is self.conv else None
         )
         features = maps[0] if maps else model.backbone(images, training=False)  # its own `call`
-        return logits, keras.ops.mean(keras.ops.cast(features, logits.dtype), axis=(1, 2))
+        features = ops.mean(ops.cast(features, logits.dtype), axis=(1, 2))
+        images = ops.cast(images, logits.dtype)
+        high, low = ops.max(images, axis=(1, 2)), ops.min(images, axis=(1, 2))
+        blank = ops.all(high - low <= _FLAT * ops.abs(high), axis=-1, keepdims=True)
+        size = ops.sum(ops.abs(features), axis=-1, keepdims=True)
+        return logits, ops.concatenate([features, size * ops.cast(blank, size.dtype)], axis=-1)
 
     def clear(self) -> None:
         """Mark the head as untrained: keep its random signs, and give all its weights one size."""

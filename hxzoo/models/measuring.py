@@ -33,7 +33,7 @@ class Outputs(NamedTuple):
 def logits_and_features(
     model: "Classifier", images: Images, description: str | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The logits (B, N), and the spatial mean (B, C) of what the head is given."""
+    """The logits (B, N), and the features of `Head.tap`."""
     model.check_recovered("assessed")
     run = compiled(model, "assess", lambda batch: list(model.head.tap(model, batch)))
     passes = model.passes(run, images, None, description)

@@ -20,7 +20,7 @@ PICTURE_BYTES = 7_500
 
 
 def picture(pixels: np.ndarray, side: int = 176, budget: int = PICTURE_BYTES) -> str:
-    """RGB or RGBA in 0–255 as a WebP data address, no longer than `side`, made coarser until it fits."""
+    """RGB or RGBA in 0–255 as a WebP data address, at most `side` long, coarsened to fit."""
     image, quality = to_pillow(pixels).copy(), 80
     while True:
         image.thumbnail((side, side))

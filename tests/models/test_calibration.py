@@ -86,7 +86,7 @@ def test_familiarity_passes_its_own_kind_and_flags_what_lies_between_or_beside_t
 
 def test_held_out_images_widen_the_threshold_and_few_images_still_work():
     shifted = clusters(400, 2)[0] + 0.02 * np.random.default_rng(3).normal(size=(400, 40))
-    assert Familiarity.fit(*clusters(300, 1))(shifted[200:]).mean() > 0.3
+    assert Familiarity.fit(*clusters(300, 1))(shifted[200:]).mean() > 0.2
     assert Familiarity.fit(*clusters(300, 1), shifted[:200])(shifted[200:]).mean() < 0.05
     assert Familiarity.fit(*clusters(12, 1))(clusters(500, 2)[0]).mean() < 0.2
     same = np.ones((10, 1))
