@@ -51,6 +51,7 @@ def test_it_loads_as_its_record_and_card_say(shipped):
 
 
 def test_a_sample_of_its_split_agrees_with_its_accuracy(shipped, request):
+    """This finds only a gross error in a card. `test_shipped_answers` holds the logits."""
     record, model = shipped
     if record.accuracy is None:
         pytest.skip("it claims no accuracy")
@@ -74,11 +75,12 @@ def test_a_sample_of_its_split_agrees_with_its_accuracy(shipped, request):
 
 @pytest.mark.parametrize("name", proof_common.BCOS)
 def test_its_explanations_point_at_the_right_cell(name, data_root):
-    """On a few grids, so the bound is under the 0.95 that 500 must reach."""
+    """A check against regressions, on a few grids. The control shows that the game can be lost."""
     model = hxzoo.from_preset(name)
     dataset = hxzoo.data.load(data_root / "imagenette", "val").take(slice(None, None, 100))
     grids = 4 if "tiny" in name else 2
-    assert hxzoo.metrics.pointing_game(model, dataset, grids=grids).mean() > 0.93
+    game = hxzoo.metrics.PointingGame(model, dataset, grids=grids)
+    assert game.scores().mean() > 0.93 and game.scores("random").mean() < 0.3
 
 
 @pytest.mark.parametrize("name", PAPER_MILLIONS)
