@@ -5,8 +5,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import keras
 import numpy as np
 
+from hxzoo.backend.hooks import to_numpy
 from hxzoo.data import inputs
 from hxzoo.data.labels import as_labels, as_rows
 from hxzoo.finetune.examples import Examples
@@ -67,16 +69,18 @@ def calibrated(model: "Classifier", images: Images, sensitivity: Sensitivity | N
     wanted, dataset = goals(model, sensitivity), model.align(images)
     if dataset.labels is None:
         raise ValueError("Calibration needs labelled images that the model was not trained on.")
-    return _with_calibration(model, model.reliability, outputs_of(model, dataset), wanted, True)
+    return _with_calibration(
+        model, model.reliability, outputs_of(model, Examples(dataset)), wanted, True
+    )
 
 
 def familiarised(model: "Classifier", images: Images, held_out: Images | None) -> Reliability:
     """The model's reliability, with a new familiarity."""
-    train = outputs_of(model, inputs.as_dataset(images), TRAINING_IMAGES)
+    train = outputs_of(model, Examples(inputs.as_dataset(images)), TRAINING_IMAGES)
     held = (
         None
         if held_out is None
-        else outputs_of(model, inputs.as_dataset(held_out), VALIDATION_IMAGES)
+        else outputs_of(model, Examples(inputs.as_dataset(held_out)), VALIDATION_IMAGES)
     )
     kept = model.reliability
     return Reliability.of(
@@ -101,19 +105,26 @@ def _familiarity(model: "Classifier", train: Outputs, held: Outputs | None) -> F
     return Familiarity.fit(train.features, classes, held.features if held else None)
 
 
-def outputs_of(model: "Classifier", images: Images, limit: int | None = None) -> Outputs:
-    """Of a seeded sample of a dataset, or of the start of a stream, with any labels."""
-    if not inputs.is_stream(images):
-        dataset = inputs.as_dataset(images)
-        rows = np.sort(np.random.default_rng(0).permutation(dataset.num_examples)[:limit])
-        return Outputs(*logits_and_features(model, part := dataset.take(rows)), part.labels)
+def outputs_of(model: "Classifier", examples: Examples, limit: int | None = None) -> Outputs:
+    """Of a seeded sample of a dataset or of arrays, or of the start of a stream."""
+    if examples.is_dataset:
+        part = examples.x.take(_sampled(np.arange(examples.x.num_examples), limit))
+        return Outputs(*logits_and_features(model, part), part.labels)
+    if examples.y is not None:
+        weights = np.ones(len(examples.y)) if examples.weights is None else examples.weights
+        rows = _sampled(np.flatnonzero(weights.reshape(len(weights), -1).any(axis=1)), limit)
+        return Outputs(*logits_and_features(model, examples.x[rows]), examples.y[rows])
     parts, count = [], 0
-    for batch in images:  # type: ignore[union-attr]
-        parts.append(outputs_of(model, model.align(iter([batch]))))
-        if limit and (count := count + len(parts[-1].logits)) >= limit:
+    for batch in examples.x:
+        images, labels, _ = keras.utils.unpack_x_y_sample_weight(batch)
+        parts.append((*logits_and_features(model, images), to_numpy(labels).copy()))
+        if limit and (count := count + len(labels)) >= limit:
             break
-    columns = zip(*parts, strict=True)
-    return Outputs(*(None if c[0] is None else np.concatenate(c) for c in columns))  # type: ignore[arg-type]
+    return Outputs(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _sampled(rows: np.ndarray, limit: int | None) -> np.ndarray:
+    return np.sort(np.random.default_rng(0).permutation(rows)[:limit])
 
 
 class AfterFit:
@@ -140,7 +151,7 @@ class AfterFit:
 
     def __call__(self) -> Reliability:
         model, found = self.model, Reliability()
-        endless = inputs.is_endless(self.held_out)
+        endless = self.held_out is not None and inputs.is_endless(self.held_out.x)
         limit = None if self.wanted and not endless else VALIDATION_IMAGES
         held = None if self.held_out is None else outputs_of(model, self.held_out, limit)
         train = None if self.train is None else outputs_of(model, self.train, TRAINING_IMAGES)
@@ -159,11 +170,9 @@ class AfterFit:
         return found
 
 
-def _kept(examples: Examples, options: dict[str, Any], name: str) -> Images:
+def _kept(examples: Examples, options: dict[str, Any], name: str) -> Examples:
     """The examples, in a form that can be read after Keras has. A generator's first are held."""
-    if examples.labels is not None:
-        return examples.dataset()
     if not isinstance(options[name], Iterator):
-        return examples.x
+        return examples
     options[name], first = inputs.peek(options[name], TRAINING_IMAGES)
-    return first
+    return Examples(first)

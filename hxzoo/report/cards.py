@@ -67,7 +67,7 @@ def pictures_of(
             leads = planes[:1] - planes[1:] if count == 2 else planes[:0]
             maps.append((found[row], box, np.concatenate([planes, leads])))
     strengths = [overlays.full_strength(planes[0]) for _, _, planes in maps]
-    limit = float(np.percentile(strengths or [1], 75))
+    limit = float(np.percentile(strengths, 75)) if maps else 1
     for entry, box, planes in maps:
         entry.tints = [
             picture(overlays.tint(x, limit, entry.shape, box), _MAP, budget) for x in planes

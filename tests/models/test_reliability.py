@@ -212,3 +212,17 @@ def test_a_subclass_with_a_call_of_its_own_is_assessed_by_that_call(model):
     logits, features = other.logits_and_features(FOREIGN)
     np.testing.assert_allclose(logits, other.predict(FOREIGN, verbose=0), atol=1e-4)
     np.testing.assert_allclose(features, model.logits_and_features(FOREIGN)[1], atol=1e-4)
+
+
+@only_once
+def test_a_torch_loader_of_inputs_that_are_no_pixels_is_measured_too():
+    import torch
+
+    given = keras.Input((16, 16, 3))
+    model = hxzoo.models.Classifier(keras.Model(given, keras.layers.Conv2D(8, 3)(given)), 2)
+    model.compile()
+    (x, y), held_out = ((images / 50 - 2, labels) for images, labels in (TRAIN, VALIDATION))
+    tensors = torch.utils.data.TensorDataset(*map(torch.as_tensor, held_out))
+    model.fit(x, y, validation_data=torch.utils.data.DataLoader(tensors, 64), verbose=0)
+    assert (model.reliability.familiarity.images, model.reliability.calibration.images) == (96, 200)
+    assert model.unfamiliar(held_out[0]).mean() < 0.03
