@@ -9,7 +9,7 @@ from typing import Any
 import densenet
 import shapes
 import waits
-from hxzoo.backend.startup import BACKENDS
+from hxzoo.backend.select import BACKENDS
 from worker import Worker, in_turns, print_table
 
 

@@ -3,8 +3,7 @@
 from pathlib import Path
 
 import hxzoo
-from hxzoo.saving.card import as_text
-from hxzoo.saving.writing import update_record
+from hxzoo.presets import card, update_record
 
 PAGE = Path(__file__).parents[1] / "docs" / "presets.md"
 START, END = "<!-- presets: written by training/write_docs.py -->\n", "<!-- end of presets -->\n"
@@ -15,13 +14,13 @@ def table() -> str:
     for record in sorted(hxzoo.list_presets(), key=lambda record: not record.pretrained):
         score = "not measured" if record.pretrained else "no weights"
         if record.accuracy is not None:
-            score = f"{record.accuracy:.2%} on {as_text(record.split)}"
+            score = f"{record.accuracy:.2%} on {card.as_text(record.split)}"
         cells = [
             f"[`{record.name}`](../presets/{record.name}/README.md)",
             f"{record.params / 1e6:.2f}M",
             " × ".join(map(str, record.image_size or ["any"])),
             score,
-            as_text(record.license),
+            card.as_text(record.license),
         ]
         lines.append(f"| {' | '.join(cells)} |")
     return "\n".join(lines) + "\n"

@@ -1,10 +1,10 @@
 from pathlib import Path
 
-import heads
 import numpy as np
 import pytest
 
 import hxzoo
+from training.common import heads
 
 pytestmark = pytest.mark.only_on("torch")
 LABELS = np.arange(48) % 3
@@ -19,11 +19,11 @@ def test_a_refit_turns_places_against_absent_classes_and_keeps_the_answers(monke
     backbone = model.backbone.get_weights()
 
     def stray():
-        evidence = model.get_layer("head_conv")(features).numpy(force=True)
+        evidence = model.head.conv(features).numpy(force=True)
         return np.mean((evidence + 1).clip(0) * (1 - np.eye(3)[labels, None, None]))
 
     before = stray()
     heads.refit(model, features, labels, heads.Penalty())
-    assert stray() < before
+    assert stray() < 0.5 * before
     np.testing.assert_array_equal(model.predict(IMAGES).argmax(axis=1), LABELS)
     np.testing.assert_equal(model.backbone.get_weights(), backbone)

@@ -1,22 +1,25 @@
 import argparse
 import gzip
+import itertools
 from dataclasses import replace
 
+import keras
 import numpy as np
-import other_data
 import pytest
-import recipe
 from PIL import Image
 
 import hxzoo
+from training.common import from_scratch as recipe
+from training.recipes import other_data
 
 pytestmark = pytest.mark.only_on("torch")
 PIXELS = np.random.default_rng(0).integers(0, 256, (4, 96, 96, 3), "uint8")
+SHIFTS = itertools.count()
 
 
 def write_picture(path, mode="RGB"):
     path.parent.mkdir(parents=True, exist_ok=True)
-    Image.fromarray(PIXELS[0, :40, :50]).convert(mode).save(path)
+    Image.fromarray(np.roll(PIXELS[0], next(SHIFTS))[:40, :50]).convert(mode).save(path)
 
 
 @pytest.fixture(scope="module")
@@ -90,3 +93,20 @@ def test_a_recipe_runs_to_a_measured_preset(root, tmp_path, name, split, classes
     record = hxzoo.presets.Record.read(tmp_path / name)
     assert (record.split, record.class_names, record.terms) == (split, classes, full.data.terms)
     assert record.accuracy is not None
+
+
+def test_loader_processes_give_each_epochs_batches_once_and_in_order():
+    dataset = hxzoo.data.load((PIXELS, [0, 1, 2, 3]), batch_size=1)
+    plan = recipe.Recipe("", "ResNet", {}, epochs=2, learning_rate=0.1, crops={0: 8})
+    seen = []
+    for processes in (0, 2):
+        feeder, batches = recipe._Feeder(dataset, plan, processes), []
+        model = hxzoo.models.ResNet(4, image_size=8, widths=(4,), stem_width=2)
+        step = model.train_step
+        model.train_step = lambda batch, step=step, to=batches: to.append(batch[0]) or step(batch)
+        callbacks = [keras.callbacks.LambdaCallback(on_epoch_begin=feeder.set_epoch)]
+        model.fit(feeder, epochs=2, shuffle=False, callbacks=callbacks, verbose=0)
+        seen.append(np.stack(batches))
+    feeder.pool.terminate()
+    assert len(np.unique(seen[0], axis=0)) == 8
+    np.testing.assert_array_equal(*seen)

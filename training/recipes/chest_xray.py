@@ -1,7 +1,7 @@
 """The tiny PHB-cos network on chest X-rays."""
 
-from data_sets import CHEST_XRAY
-from recipe import Recipe, main
+from training.common.data_sets import CHEST_XRAY
+from training.common.from_scratch import Recipe, main
 
 RECIPES = {
     "phbcos_resnet_tiny_n3_chest_xray": Recipe(

@@ -1,6 +1,6 @@
 """The two larger Imagenette presets."""
 
-from recipe import Recipe, main
+from training.common.from_scratch import Recipe, main
 
 RECIPES = {
     "phbcos_resnet_small_n6_imagenette": Recipe(

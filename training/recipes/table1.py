@@ -7,11 +7,9 @@ import argparse
 from dataclasses import replace
 from pathlib import Path
 
-from recipe import Recipe, main
-
 import hxzoo
-from hxzoo.presets.catalogue import SHIPPED
-from hxzoo.saving.writing import describe, update_record
+from hxzoo.presets import describe, update_record
+from training.common.from_scratch import Recipe, main
 
 # The paper gives no widths. These growths and bottlenecks give its parameter counts.
 NETWORKS = {
@@ -48,7 +46,7 @@ def write_architecture(name: str, folder: Path) -> None:
         description=recipe.description,
         pretrained=False,
         architecture={"builder": recipe.builder, "arguments": arguments},
-        recipe=f"Not run. {recipe.summary()}: `python training/table1.py {name}`.",
+        recipe=f"Not run. {recipe.summary()}: `python -m training.recipes.table1 {name}`.",
         license="apache-2.0",
         limits=["The paper gives no widths: these are ones that give its parameter count."],
     )
@@ -61,6 +59,6 @@ if __name__ == "__main__":
     parser.add_argument("--architectures", action="store_true")
     if parser.parse_known_args()[0].architectures:
         for name in sorted(set(RECIPES) - {TRAINED}):
-            write_architecture(name, SHIPPED / name)
+            write_architecture(name, Path("presets", name))
     else:
         main(RECIPES, __doc__, out="runs/table1/presets", runs="runs/table1")

@@ -1,7 +1,7 @@
 """The tiny network in seven algebras, under one short recipe: a small Table I."""
 
-from heads import Penalty
-from recipe import Recipe, main
+from training.common.from_scratch import Recipe, main
+from training.common.heads import Penalty
 
 ALGEBRAS = {
     "real": ("real-valued", {}),

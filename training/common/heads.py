@@ -16,9 +16,8 @@ import keras
 import numpy as np
 from keras import ops
 
-from hxzoo.data.augment import Augment
-from hxzoo.graph.config import rebuilt, resolve_dtype
-from hxzoo.metrics.probing import scores
+from hxzoo.data import Augment
+from hxzoo.graph import rebuilt
 
 IMAGES, STEPS, BATCH, RATE = 800, 600, 48, 3e-3
 OFF_TARGET, LOYALTY = 0.001, 1.5
@@ -38,15 +37,15 @@ def feature_maps(model: Any, dataset: Any) -> tuple[np.ndarray, np.ndarray]:
     """The maps and labels of `IMAGES` cells of 2×2 grids, then of as many augmented pictures."""
     order = np.random.default_rng(0).permutation(dataset.num_examples)[: 2 * IMAGES]
     count, side = len(order) // 8 * 4, model.image_size[0]
-    dataset, dtype = model.align(dataset), resolve_dtype("auto")
+    dataset = model.align(dataset)
     plain, rest = dataset.take(order[:count]), dataset.take(order[count:])
     rest = hxzoo.data.Dataset(rest.source, model.image_size, count, _HARD)
     images = np.concatenate(list(plain.images()))
     grids = images.reshape(-1, 2, 2, side, side, 3).swapaxes(2, 3)
-    backbone = rebuilt(model, dtype, 2 * side).backbone
-    whole = scores(backbone, grids.reshape(-1, 2 * side, 2 * side, 3))
-    backbone = rebuilt(model, dtype).backbone
-    alone = np.concatenate([scores(backbone, images) for images in rest.images()])
+    backbone = rebuilt(model, image_size=2 * side).backbone
+    whole = backbone.predict(grids.reshape(-1, 2 * side, 2 * side, 3), 4, verbose=0)
+    backbone = model.backbone
+    alone = np.concatenate([backbone.predict(images, 16, verbose=0) for images in rest.images()])
     cells = whole.reshape(-1, 2, alone.shape[1], 2, *alone.shape[2:]).swapaxes(2, 3)
     features = np.concatenate([cells.reshape(-1, *alone.shape[1:]), alone])
     return features, np.concatenate([plain.labels, rest.labels])
@@ -54,7 +53,7 @@ def feature_maps(model: Any, dataset: Any) -> tuple[np.ndarray, np.ndarray]:
 
 def refit(model: Any, features: np.ndarray, labels: np.ndarray, penalty: Penalty) -> None:
     """Train the head of `model`, in place, on the results of `feature_maps`."""
-    conv, last = model.get_layer("head_conv"), model.get_layer("head_logits")
+    conv, last = model.head.conv, model.head.logits
     kernel = conv.components.numpy()
     conv.components.assign(kernel / np.linalg.norm(kernel, axis=2))  # the scale that RATE is for
     head = keras.Sequential([keras.Input(features.shape[1:]), conv])

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-import proof_common as common
-from proof_common import SAMPLING, TITLES, Row, distinct, having
 
 import hxzoo
+from training.common import results as common
+from training.common.results import SAMPLING, TITLES, Row, distinct, having
 
 GRIDS, IMAGES = 500, 3925
 

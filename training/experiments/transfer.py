@@ -2,11 +2,11 @@
 
 import argparse
 import time
+from pathlib import Path
 
 import numpy as np
 
 import hxzoo
-from hxzoo.cli.common import held_out_split
 
 
 def main() -> None:
@@ -22,6 +22,7 @@ def main() -> None:
     )
     parser.add_argument("--per-class", type=int, help="train on only this many images a class")
     parser.add_argument("--frozen", action="store_true", help="train only the head")
+    parser.add_argument("--alignment", type=float, help="in place of the recipe's")
     parser.add_argument("--epochs", type=int, default=5)
     parser.add_argument("--image-size", type=int, default=160)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
@@ -45,11 +46,13 @@ def transfer(args: argparse.Namespace, folder: str, seed: int, rate: str | None)
         model = hxzoo.convert(args.model, b=None, **options)
     else:
         model = hxzoo.from_preset(args.model, **options)
+    if args.alignment is not None:
+        model.recipe.alignment = args.alignment
     if args.frozen:
         model.backbone.trainable = False
         model.compile()
     if rate is None:
-        split = held_out_split(folder, None)
+        split = "val" if Path(folder, "val").is_dir() else "test"
         held_out = hxzoo.data.load(folder, split)
     else:
         split = f"a fifth of train, rate {rate}"

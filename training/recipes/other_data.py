@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import table1
-from data_sets import DataSet
-from recipe import Recipe, main
+
+from training.common.data_sets import DataSet
+from training.common.from_scratch import Recipe, main
+from training.recipes import table1
 
 _FRONTAL = ("PA", "AP")
 _NO_DISEASE = ("subject_id", "study_id", "No Finding", "Support Devices")

@@ -3,11 +3,9 @@
 import argparse
 from collections.abc import Iterator, Sequence
 
-import proof_common as common
-from proof_common import Row, having
-
 from hxzoo import metrics
-from hxzoo.metrics.probing import sample
+from training.common import results as common
+from training.common.results import Row, having, sample
 
 TITLES = common.TITLES | {"random": "Random map"}
 

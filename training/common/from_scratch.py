@@ -3,6 +3,7 @@
 import argparse
 import multiprocessing
 import os
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -11,12 +12,11 @@ from typing import Any
 import hxzoo  # before keras, to choose the backend
 
 # isort: split
-import heads
 import keras
-from data_sets import IMAGENETTE, DataSet
 
-from hxzoo.graph import config as editing
 from hxzoo.models.checkpoints import fit_resumably
+from training.common import heads
+from training.common.data_sets import IMAGENETTE, DataSet
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,7 @@ class Recipe:
             Small crops are cheap, and a crop shows things larger than the whole picture does.
         image_size: the side at which the preset sees whole pictures.
         learning_rate: the peak rate of the default optimizer. None is the paper's Adam schedule.
+        alignment: the weight of the loss on explanations.
         penalty: that of the head's refit, for a B-cos network on Imagenette.
     """
 
@@ -41,6 +42,7 @@ class Recipe:
     augment: str = "strong"
     batch_size: int = 128
     data: DataSet = IMAGENETTE
+    alignment: float = 0
     penalty: heads.Penalty = field(default_factory=heads.Penalty)
 
     def summary(self) -> str:
@@ -52,7 +54,7 @@ class Recipe:
         return (
             f"{self.epochs} epochs from random weights, in batches of {self.batch_size}, with "
             f"{optimizer} and {self.augment} augmentation, on crops of {crops}"
-        )
+        ) + f", and an alignment loss of {self.alignment}" * bool(self.alignment)
 
     @property
     def explains_imagenette(self) -> bool:
@@ -60,14 +62,14 @@ class Recipe:
 
 
 class _Feeder(keras.utils.PyDataset):
-    """Training batches at the recipe's sizes, made in other processes so as to keep a GPU fed."""
+    """Training batches at the recipe's sizes, made ahead in other processes to keep a GPU fed."""
 
     shared: Any  # the forked workers inherit it, with its decoded images
 
     def __init__(self, dataset: Any, recipe: Recipe, processes: int) -> None:
-        super().__init__(workers=max(processes, 1))
+        super().__init__(workers=0)  # Keras's own would carry batches from one epoch into the next
         _Feeder.shared = (dataset.cached() if recipe.data.cached else dataset).for_training(None)
-        self.recipe, self.epoch = recipe, 0
+        self.recipe, self.epoch, self.processes, self.ahead = recipe, 0, processes, {}
         self.pool = multiprocessing.get_context("fork").Pool(processes) if processes else None
 
     def __len__(self) -> int:
@@ -76,8 +78,11 @@ class _Feeder(keras.utils.PyDataset):
     def __getitem__(self, index: int) -> Any:
         done = self.epoch / self.recipe.epochs
         side = [side for start, side in self.recipe.crops.items() if start <= done][-1]
-        task = (self.epoch, index, side)
-        return self.pool.apply(_batch, task) if self.pool else _batch(*task)
+        if not self.pool:
+            return _batch(self.epoch, index, side)
+        tasks = [(self.epoch, i, side) for i in range(index, len(self))[: 2 * self.processes]]
+        self.ahead = {t: self.ahead.get(t) or self.pool.apply_async(_batch, t) for t in tasks}
+        return self.ahead.pop(tasks[0]).get()
 
     def set_epoch(self, epoch: int, logs: Any) -> None:
         self.epoch = epoch
@@ -115,13 +120,13 @@ def train(name: str, recipe: Recipe, args: argparse.Namespace) -> None:
         heads.refit(model, *heads.feature_maps(model, dataset), recipe.penalty)
         stages += f"; then {heads.SUMMARY}"
 
-    preset = args.out / name
+    preset, model.recipe = args.out / name, hxzoo.finetune.Recipe().for_fine_tuning(model)
     model.save_to_preset(
         preset,
         half=True,
         description=recipe.description,
         data=source.credit,
-        recipe=f"{stages}: `python training/{args.script} {name}`.",
+        recipe=f"{stages}: `python -m training.recipes.{args.script} {name}`.",
         license=source.license,
         terms=source.terms,
         limits=source.limits,
@@ -129,7 +134,8 @@ def train(name: str, recipe: Recipe, args: argparse.Namespace) -> None:
     more = {}
     if recipe.explains_imagenette:
         saved = hxzoo.from_preset(preset)
-        more["colour_fidelity"] = hxzoo.metrics.mean_colour_fidelity(saved, held_out)
+        own, wrong = hxzoo.metrics.controlled_colour_fidelity(saved, held_out)
+        more = {"colour_fidelity": own, "colour_fidelity_wrong_class": wrong}
     record = hxzoo.presets.measure(preset, held_out, split, **more)
     print(f"{name}: {record.accuracy:.2%} on {split}, {record.params} parameters, {record.metrics}")
 
@@ -139,15 +145,16 @@ def _fit(name: str, recipe: Recipe, dataset: Any, split: str, args: argparse.Nam
     feeder = _Feeder(dataset, recipe, args.processes)  # forks, so before the backend starts
     keras.utils.set_random_seed(0)
     names = [source.names.get(name, name) for name in dataset.class_names]
-    build = getattr(hxzoo.models, recipe.builder)
+    build = hxzoo.models.get_builder(recipe.builder)
     model = build(len(names), image_size=None, dtype="auto", class_names=names, **recipe.arguments)
     model.class_aliases.update(source.names)
+    model.recipe = hxzoo.finetune.Recipe(alignment=recipe.alignment)
     if recipe.learning_rate is None:
         loss = hxzoo.models.SigmoidCrossentropy(off_target=0)
         model.compile(_paper_optimizer(recipe.epochs, len(feeder)), loss)
     else:
+        model.recipe.learning_rate = recipe.learning_rate
         model.compile()
-        model.optimizer.learning_rate = recipe.learning_rate
     fit_resumably(
         model,
         feeder,
@@ -160,7 +167,7 @@ def _fit(name: str, recipe: Recipe, dataset: Any, split: str, args: argparse.Nam
         shuffle=False,
         verbose=2,
     )
-    return editing.rebuilt(model, "float32", recipe.image_size)
+    return hxzoo.graph.rebuilt(model, "float32", recipe.image_size)
 
 
 def main(
@@ -174,6 +181,7 @@ def main(
     parser.add_argument("--runs", type=Path, default=runs, help="for checkpoints")
     parser.add_argument("--out", type=Path, default=out, help="for presets")
     parser.add_argument("--epochs", type=int, help="in place of the recipe's")
+    parser.add_argument("--alignment", type=float, help="in place of the recipe's")
     parser.add_argument("--tune", action="store_true", help="score on a fifth of the training set")
     parser.add_argument(
         "--trained",
@@ -181,8 +189,11 @@ def main(
         help="skip the epochs: take their result from the preset TRAINED/NAME",
     )
     parser.add_argument("--processes", type=int, default=0, help="loaders, to feed a GPU")
-    args = parser.parse_args(namespace=argparse.Namespace(script=parser.prog))
+    args = parser.parse_args(namespace=argparse.Namespace(script=Path(sys.argv[0]).stem))
     if unknown := set(args.names) - set(recipes):
         parser.error(f"no recipe for {', '.join(unknown)}")
+    changes = {
+        key: vars(args)[key] for key in ("epochs", "alignment") if vars(args)[key] is not None
+    }
     for name in args.names or recipes:
-        train(name, replace(recipes[name], epochs=args.epochs or recipes[name].epochs), args)
+        train(name, replace(recipes[name], **changes), args)

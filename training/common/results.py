@@ -11,11 +11,10 @@ from typing import Any
 import numpy as np
 
 import hxzoo
-from hxzoo.cli.common import DEFAULT_PRESET
-from hxzoo.metrics.probing import evenly
 
 Row = dict[str, Any]
 
+DEFAULT_PRESET = "phbcos_resnet_tiny_n3_imagenette"
 TINY = [
     "bcos_resnet_tiny_real_imagenette",
     "phbcos_resnet_tiny_quaternion_imagenette",
@@ -92,3 +91,14 @@ def validation(model: Any, args: argparse.Namespace) -> Any:
     """Imagenette val, or its `--subset`, with the model's labels and at its size."""
     dataset = model.align(hxzoo.data.load(args.data / "imagenette", "val"))
     return dataset.take(evenly(dataset.num_examples, args.subset or dataset.num_examples))
+
+
+def evenly(total: int, count: int) -> np.ndarray:
+    """At most `count` distinct numbers below `total`, evenly spread."""
+    return np.unique(np.linspace(0, total - 1, count).astype(int))
+
+
+def sample(model: Any, dataset: Any, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """`count` images at the model's size, evenly spread through `dataset`, and their classes."""
+    part = model.align(dataset).take(evenly(dataset.num_examples, count))
+    return np.concatenate(list(part.images())), part.labels

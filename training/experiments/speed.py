@@ -4,11 +4,9 @@ import argparse
 import time
 from collections.abc import Iterator, Sequence
 
-import proof_common as common
-from proof_common import SAMPLING, TITLES, Row, distinct, having
-
 import hxzoo
-from hxzoo.metrics.probing import sample
+from training.common import results as common
+from training.common.results import SAMPLING, TITLES, Row, distinct, having, sample
 
 
 def measure(args: argparse.Namespace, rows: list[Row]) -> Iterator[Row]:

@@ -1,6 +1,6 @@
 """Train an MLP whose weights and hidden activations are all ±1 on MNIST, with Bop.
 
-python training/binary_mlp.py --data FOLDER    # FOLDER holds mnist.npz
+python -m training.experiments.binary_mlp --data FOLDER    # FOLDER holds mnist.npz
 """
 
 import argparse

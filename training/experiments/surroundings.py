@@ -9,12 +9,11 @@ import argparse
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-import proof_common as common
-from proof_common import Row, having, with_error
 
 import hxzoo
 from hxzoo import metrics
-from hxzoo.metrics.probing import evenly, sample
+from training.common import results as common
+from training.common.results import Row, evenly, having, sample, with_error
 
 LAYERS = ["block1_conv2", "block3_conv2", "block5_conv2"]
 
