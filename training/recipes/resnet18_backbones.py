@@ -49,8 +49,8 @@ def main() -> None:
         description=f"A {kind} ResNet-18 to fine-tune, converted from ImageNet weights.",
         data="Imagenette's training images (fast.ai, from ImageNet), without their labels.",
         recipe=(
-            f"`python -m training.recipes.resnet18_backbones`: `hxzoo.convert`, then a recovery of about "
-            f"{steps:,} steps of {args.batch_size} images at {args.image_size} px, which "
+            f"`python -m training.recipes.resnet18_backbones`: `hxzoo.convert`, then a recovery "
+            f"of about {steps:,} steps of {args.batch_size} images at {args.image_size} px, which "
             "matches the original's feature maps and logits."
         ),
         license="apache-2.0",
