@@ -36,6 +36,7 @@ class StopIfDiverged(keras.callbacks.Callback):
             rate = optimizer.get_config().get("learning_rate")  # the peak, or else a schedule
             value = f": it is {rate:.3g}" if isinstance(rate, float) else ""
             cause = f"The likeliest cause is a learning rate that is too high{value}."
+            cause += " In a stream, a label that is out of range does the same."
         raise FloatingPointError(
             f"Training diverged in epoch {epoch + 1}: {' and '.join(signs)}. {cause}{self.advice}"
         )

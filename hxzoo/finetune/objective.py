@@ -1,5 +1,6 @@
 """The loss and the metric of a classifier. Both take class numbers, or rows of targets."""
 
+import math
 from typing import Any
 
 import keras
@@ -11,13 +12,17 @@ register = keras.saving.register_keras_serializable(package="hxzoo")
 
 
 def target_rows(labels: Tensor, logits: Tensor) -> Tensor:
-    """Class numbers or rows of targets, as rows in the shape of `logits`."""
+    """Class numbers or rows of targets, as rows in the shape of `logits`.
+
+    A number that is no class gives NaN, so that one deep in a stream cannot pass for "no class".
+    """
     if len(labels.shape) == len(logits.shape) and labels.shape[-1] in (None, logits.shape[-1]):
         return ops.cast(labels, logits.dtype)
     labels = ops.reshape(ops.cast(labels, "int32"), (-1, 1))
+    known = ops.logical_and(labels >= 0, labels < max(logits.shape[-1], 2))
     if logits.shape[-1] > 1:
         labels = ops.equal(labels, ops.arange(logits.shape[-1]))
-    return ops.cast(labels, logits.dtype)
+    return ops.where(known, ops.cast(labels, logits.dtype), math.nan)
 
 
 @register

@@ -137,3 +137,15 @@ def test_class_weights_that_cannot_apply_are_refused(small_model):
         small_model().fit(IMAGES, 1 - np.eye(3)[LABELS], class_weight={2: 5})
     with pytest.raises(ValueError, match=r"names \[3\]"):
         small_model().fit(IMAGES, LABELS, class_weight={3: 5})
+
+
+def test_a_wrong_label_deep_in_a_stream_stops_the_run(small_model):
+    class Batches(keras.utils.PyDataset):
+        def __len__(self):
+            return 4
+
+        def __getitem__(self, index):
+            return IMAGES[:4], np.full(4, index)
+
+    with pytest.raises(FloatingPointError, match=r"step 4.*out of range"):
+        small_model().fit(Batches(), shuffle=False, verbose=0)
