@@ -62,7 +62,8 @@ def audit(folder: Path, output: Path, size: int = 96, epochs: int = 8) -> dict[s
     for title, model in models.items():
         evidence = model.explain(same[test_y == 0], 0).contributions[:, 0]
         figures[title] = {
-            "evidence on the mark": 1 - hxzoo.metrics.surroundings(evidence, places[test_y == 0]).mean(),
+            "evidence on the mark": 1
+            - hxzoo.metrics.surroundings(evidence, places[test_y == 0]).mean(),
             "accuracy without the mark": np.mean(model.predict(test_x).argmax(1) == test_y),
             "accuracy, mark on the other class": np.mean(model.predict(moved).argmax(1) == test_y),
         }
