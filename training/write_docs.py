@@ -11,7 +11,7 @@ START, END = "<!-- presets: written by training/write_docs.py -->\n", "<!-- end 
 
 def table() -> str:
     lines = ["| Preset | Parameters | Pixels | Accuracy | Licence |", "|---|--:|--:|---|---|"]
-    for record in sorted(hxzoo.list_presets(), key=lambda record: not record.pretrained):
+    for record in sorted(hxzoo.presets.shipped_presets(), key=lambda record: not record.pretrained):
         score = "not measured" if record.pretrained else "no weights"
         if record.accuracy is not None:
             score = f"{record.accuracy:.2%} on {card.as_text(record.split)}"
@@ -33,6 +33,6 @@ def page() -> str:
 
 
 if __name__ == "__main__":
-    for record in hxzoo.list_presets():
+    for record in hxzoo.presets.shipped_presets():
         update_record(hxzoo.presets.locate(record.name), record)
     PAGE.write_text(page(), "utf-8")

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import keras
+import numpy as np
 
 from hxzoo.explanations.checks import explains_pixels
 from hxzoo.finetune.alignment import alignment_loss
@@ -14,6 +15,7 @@ from hxzoo.finetune.objective import Accuracy, SigmoidCrossentropy
 from hxzoo.finetune.recipe import OPTIMIZER_PARTS
 from hxzoo.finetune.stock import OnProbabilities, loss_on_logits, metric_on_logits
 from hxzoo.graph.walk import operations
+from hxzoo.layers import UncenteredBatchNorm
 from hxzoo.optimizers.muon import muons_of
 from hxzoo.typing import Tensor
 
@@ -101,10 +103,24 @@ class Compiled:
 
     @contextlib.contextmanager
     def running(self, model: keras.Model, pairs: int) -> Iterator[None]:
-        """The scope of a `fit`. However that ends, the learning rate is the peak again."""
+        """The scope of a `fit`. However that ends, the learning rate is the peak again.
+
+        New batch norms take their first batch's variance whole. That of a B-cos layer can be
+        thousands of times under their initial 1, which a short run would never average away.
+        """
         self.update(model, pairs)
+        norms = [x for x in operations(model) if isinstance(x, UncenteredBatchNorm) and x.trainable]
+        variances = [norm.moving_variance for norm in norms if model.recipe.adapt_norms]
+        _replace_constant(variances, 1, 0)
         try:
             yield
         finally:
             for muon in muons_of(model.optimizer):
                 muon.anneal(0, 0)
+        _replace_constant(variances, 0, 1)  # if there was no step
+
+
+def _replace_constant(variables: list[keras.Variable], old: float, new: float) -> None:
+    for variable in variables:
+        if (variable.numpy() == old).all():
+            variable.assign(np.full(variable.shape, new))

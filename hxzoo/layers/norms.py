@@ -87,9 +87,8 @@ class UncenteredBatchNorm(UncenteredNorm, mode.Preparable):
         axes = tuple(range(len(inputs.shape) - 1))
         variance = ops.reshape(_variance(inputs, axes, self.variable_dtype), (-1,))
         moving = self.moving_variance.value
-        self.moving_variance.assign(
-            moving + (1 - self.momentum) * (ops.stop_gradient(variance) - moving)
-        )
+        rate = ops.where(moving == 0, 1.0, 1 - self.momentum)  # 0 stands for no batch yet
+        self.moving_variance.assign(moving + rate * (ops.stop_gradient(variance) - moving))
         return inputs * self.factor(variance)
 
     def get_config(self) -> dict[str, Any]:

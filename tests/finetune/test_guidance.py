@@ -51,12 +51,24 @@ def test_misalignment_is_its_formula_and_least_for_the_image_itself():
 
 
 def test_alignment_makes_explanations_follow_the_image(small_model):
-    def fidelity(**parts):
-        model = fitted(small_model, blobs(0), **parts)
-        assert (model.predict(blobs(1)).argmax(1) == LABELS).mean() > 0.95
-        return hxzoo.metrics.colour_fidelity(model.explain(blobs(1), LABELS[:, None])).mean()
+    def patches(seed):
+        """Large patches of any colour, and a stripe that lies or stands."""
+        images = np.random.default_rng(seed).uniform(0, 255, (96, 2, 2, 3))
+        images = images.repeat(8, 1).repeat(8, 2)
+        images[LABELS == 0, 6:10] = images[LABELS == 1, :, 6:10] = 255
+        return images.astype("float32")
 
-    assert fidelity() > fidelity(alignment=0) + 0.1
+    def distance(alignment):
+        keras.utils.set_random_seed(0)
+        model = small_model(2, stem_width=8)
+        model.recipe.alignment = alignment
+        model.fit(patches(0), LABELS, 16, epochs=10, shuffle=False, verbose=0)
+        rows = hxzoo.contrast(model, patches(1), LABELS[:, None]).weights[:, 0]
+        encoded = model.encoding(patches(1))
+        return to_numpy(misalignment(keras.ops.convert_to_tensor(rows), encoded)).mean()
+
+    assert hxzoo.finetune.Recipe().alignment > 0
+    assert distance(5) < distance(0) - 0.08
 
 
 @only_once

@@ -165,3 +165,11 @@ def test_a_trained_head_at_another_size_is_announced(recwarn):
     assert not [w for w in recwarn if "card" in str(w.message)]
     with pytest.warns(UserWarning, match="16 × 16.*32 × 32.*outside its card"):
         hxzoo.from_preset(PRESET, image_size=32)
+
+
+def test_a_short_run_from_random_weights_leaves_its_batchs_statistics(small_model):
+    model = small_model()
+    model.compile(keras.optimizers.SGD(0.0))
+    model.fit(IMAGES, LABELS, verbose=0)
+    found = model.predict(IMAGES)
+    np.testing.assert_allclose(found, to_numpy(model(IMAGES, training=True)), atol=1e-3)
