@@ -19,6 +19,7 @@ from hxzoo.data.columns import Options
 from hxzoo.data.dataset import Dataset
 from hxzoo.data.groups import refuse_parted
 from hxzoo.data.images import Size, as_images, is_paths, resize_batch
+from hxzoo.data.labels import clean_name
 from hxzoo.data.levels import Levels
 from hxzoo.data.splits import is_held_out
 from hxzoo.typing import Images, Ints, Labels, Tensor
@@ -102,6 +103,8 @@ def load(
         raise ValueError(f"Arrays, lists and streams have no splits. Received: {split=}")
     else:
         found = _in_memory(*_unpaired(source), choices["group_column"])
+        if found.labels is not None and (names := class_names_of(source)):
+            found = found.with_class_names(names)
         if found.kind == "files":  # there it names a DICOM attribute
             choices["group_column"] = None
         sources.refuse_columns(Options(label_columns, **choices))
@@ -174,20 +177,28 @@ def image_batches(
         pixel_range: black and white for such a model, in images that are not given as arrays.
         levels: the `Dataset.levels` of the model's training data.
     """
-    x, empty = _unpaired(x)[0], True
-    for part in _parts(x) if _comes_in_turn(x) else [x]:
-        empty = False
-        if is_array(part):
-            yield from resize_batch(as_images(_numbers(part)), size) if pixels else [_numbers(part)]
+    for part in image_parts(x, levels):
+        if isinstance(part, np.ndarray):
+            yield from resize_batch(as_images(part), size) if pixels else [part]
             continue
         black, white = (0, 255) if pixels else pixel_range
-        dataset = as_dataset(part).with_levels(levels)
-        for batch in dataset.for_inference(size).images(description):
+        for batch in part.for_inference(size).images(description):
             for small in resize_batch(batch, size):
                 yield (
                     small if (black, white) == (0, 255) else black + small * ((white - black) / 255)
                 )
-        levels = dataset.levels
+
+
+def image_parts(x: Images, levels: Levels | None = None) -> Iterator[np.ndarray | Dataset]:
+    """Yield the images of `x` as they are given: as one array or dataset, or a stream's several."""
+    x, empty = _unpaired(x)[0], True
+    for part in _parts(x) if _comes_in_turn(x) else [x]:
+        empty = False
+        if is_array(part):
+            yield _numbers(part)
+        else:
+            yield (dataset := as_dataset(part).with_levels(levels))
+            levels = dataset.levels
     if empty:
         raise ValueError(_EMPTY)
 
@@ -257,6 +268,29 @@ def peek(stream: Iterable[object], images: int) -> tuple[Iterable[object], Datas
     if isinstance(stream, Iterator):  # Keras takes a generator, and no other iterator
         stream = (batch for batch in itertools.chain(seen, stream))
     return stream, load(iter(seen))
+
+
+def class_names_of(x: object) -> list[str] | None:
+    """The names behind the labels of a dataset, also of Keras's or torch's folder readers."""
+    if isinstance(x, Dataset):
+        return x.class_names
+    while not hasattr(x, "classes") and hasattr(x, "dataset"):  # a loader, or a subset
+        x = x.dataset
+    names = getattr(x, "class_names", getattr(x, "classes", None))
+    return [*map(clean_name, names)] if isinstance(names, list) and is_paths(names) else None
+
+
+def batches_or_dataset(stream: Any) -> Iterable[object]:
+    """A stream of batches of arrays, still whole. One of single examples or files is loaded."""
+    first = [*itertools.islice(stream, 1)]
+    if isinstance(stream, Iterator):
+        stream = (item for item in itertools.chain(first, stream))
+    if not first:
+        raise ValueError(_EMPTY)
+    given = first[0][0] if isinstance(first[0], tuple | list) else first[0]
+    images = _unpacked(first[0])[0]
+    is_batch = isinstance(images, np.ndarray) and images.shape == tuple(np.shape(given))
+    return stream if is_batch else load(stream)
 
 
 def _is_examples(x: object) -> bool:

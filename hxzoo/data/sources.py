@@ -266,10 +266,6 @@ def everything(path: str | os.PathLike[str], path_column: str | None = None) -> 
     return from_files(files, group_column=False)
 
 
-def files_of(path: str | os.PathLike[str]) -> list[str]:
-    return list(everything(path).keys)
-
-
 def _existing(source: str | os.PathLike[str]) -> Path:
     path = Path(source).expanduser()
     if not os.fspath(source) or not path.exists():

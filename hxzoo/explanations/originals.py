@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
-from hxzoo.backend.hooks import to_numpy
 from hxzoo.data import inputs
 from hxzoo.data.images import CenterCrop, Size, as_images, to_pillow
 from hxzoo.data.levels import Levels
@@ -30,18 +29,12 @@ def with_originals(
     images: Images, size: Size | None, description: str | None, levels: Levels | None
 ) -> Iterator[tuple[np.ndarray, list[Original | None]]]:
     """Yield `image_batches`, each with its originals. An array that is not resized needs none."""
-    batch = None
-    for part in (iter([item]) for item in images) if inputs.is_stream(images) else [images]:  # type: ignore[union-attr]
-        if inputs.is_array(part):
-            originals = _of_array(as_images(to_numpy(part)), size)
-        else:
-            part = inputs.as_dataset(part).with_levels(levels)
-            originals = _of_dataset(part)
+    for part in inputs.image_parts(images, levels):
+        originals: Iterator[Original | None] = (
+            _of_array(as_images(part), size) if isinstance(part, np.ndarray) else _of_dataset(part)
+        )
         for batch in inputs.image_batches(part, size, description):
             yield batch, [next(originals) for _ in batch]
-        levels = getattr(part, "levels", levels)
-    if batch is None:
-        raise ValueError("There are no images. A generator can be read only once.")
 
 
 def boxes_of(originals: Sequence[Original | None], size: Size | None) -> np.ndarray:

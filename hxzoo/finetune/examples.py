@@ -31,7 +31,11 @@ class Examples:
     ) -> Self:
         """Open anything that `fit` takes. A dataset's classes are not yet the model's."""
         weights = None if weights is None else to_numpy(weights)
-        if inputs.is_stream(x) and y is None:
+        if (
+            inputs.is_stream(x)
+            and y is None
+            and inputs.is_stream(x := inputs.batches_or_dataset(x))
+        ):
             return cls(_checked_stream(model, x), None, weights)
         if not inputs.is_array(x) or y is None or to_numpy(y).dtype.kind in "OSU":
             dataset = inputs.as_dataset(x, y)
@@ -61,10 +65,22 @@ class Examples:
     def aligned(self, model: keras.Model, names: Sequence[str], levels: Levels) -> Self:
         """With labels that index `names`, and with every file read once, by `levels`."""
         if not self.is_dataset:
+            self.check_order(model, names)
             return self
         dataset = inputs.align(self.x, names, model.class_aliases)
         as_labels(dataset.labels, len(names))
         return replace(self, x=dataset.with_levels(levels).check())
+
+    def check_order(self, model: keras.Model, names: Sequence[str]) -> None:
+        """Refuse a stream that names its classes, unless its labels index `names`."""
+        own = inputs.class_names_of(self.x) or names
+        spellings = (own, [model.class_aliases.get(name, name) for name in own])
+        if len(names) > 1 and names not in spellings:
+            raise ValueError(
+                f"This stream's labels stand for {own}, and the model's for {names}. Read it "
+                "with `hxzoo.data.load` to match them by name, or load the model with "
+                f"num_classes={len(own)} to learn them."
+            )
 
     def split(self, share: float) -> tuple[Self, Self]:
         """Hold out a share of each class of a dataset or, as Keras does, an array's last rows."""

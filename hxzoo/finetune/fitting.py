@@ -42,7 +42,7 @@ def prepare(model: keras.Model, options: dict[str, Any]) -> Run:
     recipe = model.recipe
     recipe.check()
     train = Examples.of(model, options["x"], options["y"], options["sample_weight"])
-    names = model.names_for(train.x) if train.is_dataset else model.class_names
+    names = model.names_for(train.x)
     train = train.aligned(model, names, model.levels)
     levels = train.x.levels if train.is_dataset else model.levels
     train, held_out = _split(model, train, names, levels, options)

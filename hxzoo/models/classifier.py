@@ -150,15 +150,15 @@ class Classifier(keras.Model):
         model.recipe.sensitivity = None  # which names the former classes
         return model
 
-    def names_for(self, dataset: data.Dataset) -> list[str]:
+    def names_for(self, images: Images) -> list[str]:
         """The model's class names, or the data's if the head has no names of its own to lose."""
-        names = dataset.class_names
+        names = inputs.class_names_of(images)
         if not names or len(names) != self.num_classes:
             return self.class_names
         if self._class_names is None:
             return names
-        known = dataset.relabelled(self.class_names, self.class_aliases)
-        return names if known is None and self.head.is_blank else self.class_names
+        known = {self.class_aliases.get(name, name) for name in names} == set(self._class_names)
+        return names if self.head.is_blank and not known else self.class_names
 
     def align(self, images: Images) -> data.Dataset:
         """A dataset of `images`, unshuffled, at this model's size, with labels in its order."""
@@ -326,6 +326,8 @@ class Classifier(keras.Model):
                 examples = Examples.of(self, x, y, sample_weight)
                 if examples.is_dataset:
                     examples = Examples(self.align(examples.x), None, examples.weights)
+                elif self._class_names:
+                    examples.check_order(self, self.class_names)
                 several = examples.labels is not None and is_multi_label(examples.labels)
                 self._compiled_for.set_task(self, self.multi_label or several)
                 x, y, sample_weight = examples.for_keras(self, batch_size)

@@ -20,7 +20,7 @@ def blobs(seed, marked=None):
     rng = np.random.default_rng(seed)
     images = rng.uniform(70, 170, (96, 16, 16, 3)).astype("float32")
     images[np.arange(96), 9:14, 5:11, LABELS] += 50
-    images[LABELS == marked, :4, 6:10] = (0, 0, 255)
+    images[marked == LABELS, :4, 6:10] = (0, 0, 255)
     return images
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 import keras
 import numpy as np
 import pytest
+from PIL import Image
 from scipy.special import expit, log_softmax, softmax
 from sklearn import metrics as oracle
 
@@ -149,3 +150,60 @@ def test_a_wrong_label_deep_in_a_stream_stops_the_run(small_model):
 
     with pytest.raises(FloatingPointError, match=r"step 4.*out of range"):
         small_model().fit(Batches(), shuffle=False, verbose=0)
+
+
+class Named(keras.utils.PyDataset):
+    """Names its classes, as Keras's and torch's readers of folders do."""
+
+    def __init__(self, *names):
+        super().__init__()
+        self.class_names = list(names)
+
+    def __len__(self):
+        return 1
+
+    def __getitem__(self, index):
+        return IMAGES, LABELS
+
+
+def test_a_stream_that_names_its_classes_is_matched_by_them():
+    trained, new = hxzoo.from_preset(PRESET), hxzoo.from_preset(PRESET, num_classes=3)
+    for call in (trained.fit, trained.evaluate):
+        with pytest.raises(ValueError, match=r"stand for \['b', 'g', 'r'\]"):
+            call(Named("b", "g", "r"))
+    assert hxzoo.metrics.score(trained, Named("b", "g", "r"))["accuracy"] == pytest.approx(1 / 3)
+    new.fit(Named("x", "z", "y"), verbose=0)
+    assert new.class_names == ["x", "z", "y"]
+
+
+@pytest.mark.only_on("torch", "tensorflow")
+def test_every_kind_of_input_gives_the_same_answers(tmp_path):
+    files = [tmp_path / f"{number:02}.png" for number in range(24)]
+    for file, image in zip(files, IMAGES, strict=True):
+        Image.fromarray(image).save(file)
+    kinds = [
+        lambda: (files, LABELS),
+        lambda: ((IMAGES[i : i + 8], LABELS[i : i + 8]) for i in (0, 8, 16)),
+        lambda: zip(IMAGES, LABELS, strict=True),
+        lambda: zip(files, LABELS, strict=True),
+    ]
+    if keras.backend.backend() == "torch":
+        import torch
+
+        examples = torch.utils.data.TensorDataset(torch.tensor(IMAGES), torch.tensor(LABELS))
+        kinds += [lambda: examples, lambda: torch.utils.data.DataLoader(examples, 8)]
+    else:
+        import tensorflow as tf
+
+        examples = tf.data.Dataset.from_tensor_slices((IMAGES, LABELS))
+        kinds += [lambda: examples, lambda: examples.batch(8)]
+    model = hxzoo.from_preset(PRESET)
+    logits, scores = model.predict(IMAGES), model.evaluate(IMAGES, LABELS, verbose=0)
+    model.recipe.learning_rate = model.recipe.alignment = 0
+    for make in kinds:
+        model.fit(make(), shuffle=False, verbose=0)
+        np.testing.assert_allclose(model.evaluate(make(), verbose=0), scores, atol=1e-4)
+        np.testing.assert_allclose(model.predict(make()), logits, atol=1e-4)
+        np.testing.assert_allclose(model.explain(make(), "all").logits, logits, atol=1e-4)
+        lead = np.diff(np.sort(logits)[:, -2:])
+        np.testing.assert_allclose(hxzoo.contrast(model, make()).logits, lead, atol=1e-4)
