@@ -64,15 +64,3 @@ def _refuse(model: keras.Model, linear: bool | None) -> None:
                 "explanation. A bias, batch normalisation or an activation other than ReLU breaks "
                 "that; `hxzoo.convert` turns an ordinary network into one without them."
             )
-
-
-def check_layers(leaves):
-    return check_model(leaves.model)
-
-
-def has_pixel_maps(leaves):
-    return explains_pixels(leaves.model)
-
-
-def check_sums(leaves, contributions, expected):
-    check_totals(leaves.model, contributions, expected)

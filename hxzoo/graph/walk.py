@@ -26,13 +26,7 @@ def operations(model: keras.Operation) -> list[Any]:
     """A model's layers and operations in the order in which they run, through nested models."""
     if not isinstance(model, keras.Model):
         return [model]
-    found = _Of(x for part in getattr(model, "operations", model.layers) for x in operations(part))
-    found.model = model
-    return found
-
-
-class _Of(list):
-    model: Any
+    return [x for part in getattr(model, "operations", model.layers) for x in operations(part)]
 
 
 def layers(model: keras.Layer) -> list[keras.Layer]:
