@@ -27,8 +27,8 @@ def import_pretrained() -> types.ModuleType:
     import torch
 
     for name in ("bcos", "bcos.models", "bcos.experiments", "bcos.data"):
-        if name not in sys.modules:
-            sys.modules[name] = importlib.util.module_from_spec(importlib.util.find_spec(name))
+        if name not in sys.modules and (spec := importlib.util.find_spec(name)):
+            sys.modules[name] = importlib.util.module_from_spec(spec)
     vision = mock.MagicMock()
     vision.ops.StochasticDepth = torch.nn.Identity  # which it is in inference
     absent = {"torchvision": vision, "torchvision.ops": vision.ops}

@@ -127,7 +127,7 @@ CURVED = {
     "activations": lambda: (
         lambda x: stock.Concatenate()(
             [stock.Activation(name)(9 * x) for name in hxzoo.graph.rules.ACTIVATIONS]
-            + [stock.ELU(0.5)(x), stock.ReLU(0.2)(x), stock.Softmax()(x)]
+            + [stock.ELU(0.5)(x), stock.ReLU(0.2)(x), stock.ReLU(0.1, 0.3)(x), stock.Softmax()(x)]
         )
     ),
     "gate": lambda: squeeze_and_excite,

@@ -57,8 +57,10 @@ def check_totals(model: keras.Model, contributions: np.ndarray, expected: np.nda
 
 def _refuse(model: keras.Model, linear: bool | None) -> None:
     """Name the first layer on an explanation's way whose linearity is `linear`."""
+    unsure = False
     for value in Graph(model).explained() if Graph.can_read(model) else ():
-        if value.linear is linear:
+        unsure |= value.linear is None  # such a layer may hold a factor of a later product
+        if value.linear is linear and not (unsure and value.kind in ("multiply", "matmul")):
             raise ValueError(
                 f"{describe(value.layer)} is not dynamic linear, so the model has no exact "
                 "explanation. A bias, batch normalisation or an activation other than ReLU breaks "

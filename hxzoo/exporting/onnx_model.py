@@ -74,7 +74,9 @@ def write(model: Classifier, path: Path, explain: bool, targets: bool, probabili
     if probabilities:
         if calibration := model.reliability.calibration:
             logits = op(
-                "Add", op("Mul", logits, calibration.scale), np.float32(calibration.offsets)
+                "Add",
+                op("Mul", logits, float(calibration.scale)),
+                np.array(calibration.offsets, float),
             )
         link = op("Softmax" if model.exclusive else "Sigmoid", logits)
         outputs.append(op.output("probabilities", link, model.num_classes))

@@ -198,8 +198,10 @@ def _activation(layer: Any, x: Value) -> Value:
 @lower(stock.ReLU, stock.LeakyReLU, "LeakyRelu")
 def _relu(layer: Any, x: Value) -> Value | None:
     slope, ceiling = layer.negative_slope, getattr(layer, "max_value", None)
-    if getattr(layer, "threshold", 0) or (slope and ceiling is not None):
+    if getattr(layer, "threshold", 0):
         return None
+    if slope and ceiling is not None:
+        return -(-x.gate("step", slope)).maximum(-ceiling)
     return x.gate("step", slope) if ceiling is None else x.gate("cap", ceiling, held=False)
 
 

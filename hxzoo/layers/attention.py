@@ -76,7 +76,7 @@ class SinCosPositions(keras.layers.Layer):
         return ops.concatenate([f(angle) for angle in angles for f in (ops.sin, ops.cos)], -1)
 
     def call(self, inputs: Tensor) -> Tensor:
-        table = self.table(*ops.shape(inputs)[1:3], inputs.shape[-1])
+        table = self.table(ops.shape(inputs)[1], ops.shape(inputs)[2], inputs.shape[-1])
         if (ones := mode.current().offsets) is not None:
             table = table * ops.cast(ones[:, None, None, None], table.dtype)
         return inputs + ops.cast(table, inputs.dtype)

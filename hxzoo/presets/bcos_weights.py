@@ -80,6 +80,7 @@ def assign(model: Classifier, builder: str, state: dict[str, np.ndarray], source
     for layer, weight, key in wanted:
         values, shape = state[key], tuple(weight.shape)
         thirds = key.endswith("to_qkv.weight")
+        theirs: tuple[int, ...]
         if len(shape) == 1:
             theirs = (*shape, 1, 1) if key.endswith("layer_scale") else shape
         elif values.ndim == 4:

@@ -43,6 +43,8 @@ def load_checkpoint(
             own = f"{path.name}, in the layout of the B-cos authors' {address}."
             record = replace(record, description=own, accuracy=None, split=None, data=None)
 
+    import numpy as np
+
     from hxzoo.data.images import CenterCrop
     from hxzoo.graph.config import resolve_dtype
     from hxzoo.layers import mode
@@ -61,7 +63,7 @@ def load_checkpoint(
             return model, record
         options: dict[str, Any] = {"dtype": resolve_dtype(dtype), "use_gain": True}
         model = Classifier(model.backbone, classes, names, recipe=model.recipe, **options)
-    model.head.logits.gain.assign(1 / model.head.conv.scale)  # their head has no scale
+    model.head.logits.set_weights([np.array(1 / model.head.conv.scale)])  # their head has no scale
     bcos_weights.assign(model, checkpoint.builder, state, str(path))
     return model, replace(record, class_names=names)
 
