@@ -38,8 +38,9 @@ def study(table, output="study", preset=PRESET, image_size=160, folds=5, epochs=
     scores.plot().savefig(output / "curves.png")
     print("Test:", scores, model.reliability.describe(model.class_names), sep="\n")
 
-    # Overlays at the scans' own size, on one scale, and the report.
-    model.explain(test.take(slice(4)), "PNEUMONIA").save(output / "overlays.png")
+    # Overlays in the scans' own proportions, on one scale, and the report.
+    some = test.take(slice(None, None, max(test.num_examples // 4, 1)))
+    model.explain(some).save(output / "overlays.png")
     hxzoo.report.write_html(model, test, output / "report.html", "Pneumonia in chest X-rays")
     return scores
 

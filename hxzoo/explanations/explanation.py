@@ -140,27 +140,27 @@ class Explanation:
         """
         self._need_images()
         plane = overlays.evidence(self.contributions[index, target])
-        limit = overlays.full_strength(plane) if scale == "each" else self._limits(scale)[1].max()
+        limit = overlays.full_strength(plane) if scale == "each" else self._limits(scale).max()
         return overlays.overlay(self.original(index), plane, float(limit), tuple(self.boxes[index]))
 
     def panels(self, size: int, scale: Scale = "shared") -> list[list[Panel]]:
         """The rows of `plot`, as titled pictures whose longer side is `size` pixels."""
         self._need_images()
-        own, limits = self._limits(scale)
+        limits = self._limits(scale)
         rows = []
         for index in range(len(self)):
             image, box = overlays.fitted(self.original(index), size), tuple(self.boxes[index])
             rows.append([Panel(image, self._name(index))])
             for target, limit in enumerate(limits[index]):
                 at, title = (index, target), self._title(index, target)
-                if self.has_colours:
+                plane = overlays.evidence(self.contributions[at])
+                if self.has_colours:  # which show only the evidence in favour
                     rgba = colour.to_rgba(self.weights[at], self.contributions[at])
-                    rgba[..., 3] *= min(own[at] / (limit or 1), 1)
+                    rgba[..., 3] *= min(overlays.full_strength(plane.clip(0)) / (limit or 1), 1)
                     rows[-1].append(Panel(overlays.placed(on_white(rgba), image.shape, box), title))
                     title = f"evidence for and against {self.names[at]}"
                 if self.offsets[at]:
                     title += f"\nnot shown: {self.offset_share[at]:.0%} from positions"
-                plane = overlays.evidence(self.contributions[at])
                 rows[-1].append(Panel(overlays.overlay(image, plane, limit, box), title, limit))
         return rows
 
@@ -217,15 +217,15 @@ class Explanation:
                 f"{self.images.shape}; use `contributions`."
             )
 
-    def _limits(self, scale: Scale) -> tuple[np.ndarray, np.ndarray]:
-        """Each map's own full strength (B, T), and the one that it is drawn with."""
+    def _limits(self, scale: Scale) -> np.ndarray:
+        """The evidence (B, T) that is fully red or blue in each map."""
         fixed = isinstance(scale, Real) and 0 < float(scale) < math.inf
         if not fixed and scale not in ("shared", "each"):
             raise ValueError(
                 f"`scale` must be 'shared', 'each' or a positive number. Received: {scale!r}"
             )
         own = overlays.full_strength(overlays.evidence(self.contributions))
-        return own, own if scale == "each" else np.full_like(own, scale if fixed else own.max())
+        return own if scale == "each" else np.full_like(own, scale if fixed else own.max())
 
     def _name(self, index: int) -> str:
         file = getattr(self.sources[index], "name", None)
