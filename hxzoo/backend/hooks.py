@@ -22,6 +22,9 @@ elif NAME == "torch":
 
     from hxzoo.backend import fusion, winograd
 
+reshape = torch.reshape if NAME == "torch" else keras.ops.reshape
+"""Of a backend tensor. On torch, Keras's checks take longer than a small layer's arithmetic."""
+
 
 def jit(function: Callable[..., Any], eager: bool = False) -> Callable[..., Any]:
     """Compile the pure `function(state, *tensors)`, unless it is to be `eager`, as on torch.

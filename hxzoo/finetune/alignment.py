@@ -8,7 +8,7 @@ from hxzoo.finetune.objective import target_rows
 from hxzoo.ops import epsilon
 from hxzoo.typing import Tensor
 
-_SHARE = 4  # one image in this many is explained
+_SHARE = 5  # one image in this many is explained
 _RATIO = 0.3  # the weight of the second term
 _BLUR = 9
 _CLASSES = 10  # past this many, the mean cross-entropy shrinks, and so does this loss

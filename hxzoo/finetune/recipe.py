@@ -42,7 +42,7 @@ class Recipe:
     balance: float | None = _part(1.25, "weight the classes once their sizes differ by this ratio")
     initialise_head: bool = _part(False, "solve for a new head by ridge regression first")
     adapt_norms: bool = _part(True, "use batch statistics; False keeps the stored ones")
-    alignment: float = _part(0.2, "the weight of the loss that makes explanations show the image")
+    alignment: float = _part(0.1, "the weight of the loss that makes explanations show the image")
     masks: float = _part(1.0, "the weight of the loss that confines evidence to the data's masks")
     recovery_steps: int = _part(600, "of a converted model's recovery, before its first fit")
     calibrate: bool = _part(True, "at the end, calibrate the probabilities on the validation data")
@@ -83,7 +83,7 @@ class Recipe:
         return Muon(rate, self.adam, self.rates, warmup, precision)
 
     def for_fine_tuning(self, model: keras.Model) -> Self:
-        """With the rates, the norms and the head's initialisation that suit trained weights.
+        """With the rates, norms, head initialisation and alignment that suit trained weights.
 
         Adam moves all of a filter's weights together, and the stem's pixels have a large mean. At
         one rate, the stem would disturb trained features seven times as much as a whole stage.
@@ -94,13 +94,13 @@ class Recipe:
         if any(getattr(layer, "n", 1) > 1 for layer in private.all_layers(model)):
             rate, rates = 0.008, {"stem": 0.015, "algebra|gamma": 0.1}  # fewer weights move further
         adapt = bool(private.random_states(model))
-        return replace(
-            self, learning_rate=rate, rates=rates, adapt_norms=adapt, initialise_head=True
-        )
+        changed = replace(self, learning_rate=rate, rates=rates, alignment=self.alignment and 0.2)
+        return replace(changed, adapt_norms=adapt, initialise_head=True)
 
     def for_random_weights(self) -> Self:
         """With the defaults of the parts that `for_fine_tuning` sets."""
-        return replace(self, **{name: getattr(Recipe(), name) for name in _FOR_WEIGHTS})
+        parts = {name: getattr(Recipe(), name) for name in _FOR_WEIGHTS}
+        return replace(self, **parts, alignment=self.alignment and Recipe().alignment)
 
     def get_config(self) -> dict[str, Any]:
         config = asdict(replace(self, schedule=None))

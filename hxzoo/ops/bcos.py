@@ -44,13 +44,13 @@ def unit_kernel(kernel: Tensor, max_out: int, groups: int, dtype: str) -> Tensor
 
     MaxOut then compares contiguous blocks, which is far quicker than comparing adjacent columns.
     """
-    columns = ops.reshape(kernel, (-1, kernel.shape[-1]))
+    columns = hooks.reshape(kernel, (-1, kernel.shape[-1]))
     squares = hooks.with_derivative(_column_squares, _squares_derivative)(columns)
     columns = ops.cast(columns * ops.rsqrt(squares + epsilon.KERNEL), dtype)
     if max_out > 1:
-        candidates = ops.reshape(columns, (columns.shape[0] * groups, -1, max_out))
+        candidates = hooks.reshape(columns, (columns.shape[0] * groups, -1, max_out))
         columns = ops.transpose(candidates, (0, 2, 1))
-    return ops.reshape(columns, kernel.shape)
+    return hooks.reshape(columns, kernel.shape)
 
 
 def bcos(
@@ -66,22 +66,22 @@ def bcos(
     """Apply a `unit_kernel` with F · max_out columns to `x` (B, *spatial, C), giving F channels."""
     y = convolve(x, kernel, window)
     shape = (*ops.shape(y)[:-1], y.shape[-1] // max_out)
-    y = ops.reshape(y, (-1, y.shape[-1] // window.groups))  # a row for each patch
+    y = hooks.reshape(y, (-1, y.shape[-1] // window.groups))  # a row for each patch
     if b == 1:
-        return ops.reshape(_best(y, max_out) * scale, shape)
+        return hooks.reshape(_best(y, max_out) * scale, shape)
     inverse_norm = _inverse_norms(x, window, gradient)
     if b == 2:  # the scale then costs no pass, and one compiled function serves all layers
         inverse_norm, scale = inverse_norm * scale, 1
     if gradient == "nested":
         held = hold(_held(y, inverse_norm, b, max_out, scale))
-        return ops.reshape(_total(y * held, max_out), shape)
+        return hooks.reshape(_total(y * held, max_out), shape)
     if gradient == "linear" and keras.backend.standardize_dtype(y.dtype) != "bfloat16":
         # Worked out once for all classes. Bfloat16 keeps to the steps that torch fuses.
         held = _held(ops.stop_gradient(y), inverse_norm, b, max_out, scale)
-        return ops.reshape(_total(y * held, max_out), shape)
+        return hooks.reshape(_total(y * held, max_out), shape)
     derivative = {"true": _true_derivative, "linear": _held_derivative, "none": None}[gradient]
     tail = hooks.with_derivative(_tail, derivative, b, max_out, scale)
-    return ops.reshape(tail(y, inverse_norm), shape)
+    return hooks.reshape(tail(y, inverse_norm), shape)
 
 
 def partly_bcos(
@@ -89,25 +89,25 @@ def partly_bcos(
 ) -> Tensor:
     """`bcos` with its factor raised to the power `share`: at 0 it is a plain convolution."""
     y = convolve(x, kernel, window)
-    rows = ops.reshape(y, (-1, y.shape[-1] // window.groups))
+    rows = hooks.reshape(y, (-1, y.shape[-1] // window.groups))
     factor = _factor(rows, _inverse_norms(x, window, "true"), b, scale)
-    return ops.reshape(rows * ops.exp(share * ops.log(factor + epsilon.COSINE)), ops.shape(y))
+    return hooks.reshape(rows * ops.exp(share * ops.log(factor + epsilon.COSINE)), ops.shape(y))
 
 
 def _inverse_norms(x: Tensor, window: Window, gradient: Gradient) -> Tensor:
     """1/‖patch‖ for each window and group, in float32 at least: (P, 1)."""
     dtype = keras.backend.standardize_dtype(x.dtype)
     wide = "float64" if dtype == "float64" else "float32"
-    rows = ops.reshape(x, (-1, x.shape[-1] // window.groups))
+    rows = hooks.reshape(x, (-1, x.shape[-1] // window.groups))
     rows = ops.cast(rows, wide) if dtype == "float16" else rows  # squares would overflow
     if gradient in ("true", "nested"):
         squares = hooks.with_derivative(_row_squares, _squares_derivative, fuse=False)(rows)
     else:
         squares = _row_squares(ops.stop_gradient(rows))
-    squares = ops.reshape(ops.cast(squares, wide), (*ops.shape(x)[:-1], window.groups))
+    squares = hooks.reshape(ops.cast(squares, wide), (*ops.shape(x)[:-1], window.groups))
     if math.prod(window.size + window.strides) > 1 or any(map(any, window.margins)):
         squares = convolve(squares, ops.ones((*window.size, 1, window.groups), wide), window)
-    return ops.rsqrt(ops.reshape(squares, (-1, 1)) + epsilon.PATCH)
+    return ops.rsqrt(hooks.reshape(squares, (-1, 1)) + epsilon.PATCH)
 
 
 def _row_squares(x: Tensor) -> Tensor:
@@ -144,8 +144,8 @@ def _held_derivative(
     upstream: Tensor, y: Tensor, inverse_norm: Tensor, b: float, max_out: int, scale: float
 ) -> tuple[Tensor, Tensor]:
     constants = _held(y, inverse_norm, b, max_out, scale)
-    to_y = upstream[:, None] * ops.reshape(constants, (-1, max_out, upstream.shape[1]))
-    return ops.reshape(to_y, (-1, y.shape[1])), ops.zeros_like(inverse_norm)
+    to_y = upstream[:, None] * hooks.reshape(constants, (-1, max_out, upstream.shape[1]))
+    return hooks.reshape(to_y, (-1, y.shape[1])), ops.zeros_like(inverse_norm)
 
 
 def _held(y: Tensor, inverse_norm: Tensor, b: float, max_out: int, scale: float) -> Tensor:
@@ -154,7 +154,7 @@ def _held(y: Tensor, inverse_norm: Tensor, b: float, max_out: int, scale: float)
 
 
 def _total(y: Tensor, max_out: int) -> Tensor:
-    return ops.sum(ops.reshape(y, (-1, max_out, y.shape[1] // max_out)), 1) if max_out > 1 else y
+    return ops.sum(hooks.reshape(y, (-1, max_out, y.shape[1] // max_out)), 1) if max_out > 1 else y
 
 
 def _factor(y: Tensor, inverse_norm: Tensor, b: float, scale: float) -> Tensor:
