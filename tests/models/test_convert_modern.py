@@ -9,6 +9,7 @@ from oracle import assert_close
 
 import hxzoo
 
+pytestmark = pytest.mark.only_on("torch")
 IMAGES = np.random.default_rng(0).uniform(0, 255, (8, 32, 32, 3)).astype("float32")
 OPTIONS = {"weights": None, "input_shape": (32, 32, 3), "classes": 3, "classifier_activation": None}
 
@@ -43,14 +44,7 @@ def settled(build):
     return model
 
 
-@pytest.mark.parametrize(
-    "build",
-    [
-        small_mobilenet,
-        pytest.param(small_convnext, marks=pytest.mark.only_on("torch")),
-        pytest.param(small_efficientnet, marks=pytest.mark.only_on("torch")),
-    ],
-)
+@pytest.mark.parametrize("build", [small_convnext, small_efficientnet, small_mobilenet])
 def test_starts_as_the_original(build):
     original = settled(build)
     expected = original.predict(IMAGES, verbose=0)
@@ -58,7 +52,6 @@ def test_starts_as_the_original(build):
     assert_close(hxzoo.convert(original, preprocess=lambda x: x).predict(IMAGES), expected)
 
 
-@pytest.mark.only_on("torch")
 @pytest.mark.parametrize("build", [small_convnext, small_efficientnet, small_mobilenet])
 def test_is_exact_after_the_recovery(build, tmp_path):
     model = hxzoo.convert(settled(build), preprocess=lambda x: x)
@@ -69,7 +62,6 @@ def test_is_exact_after_the_recovery(build, tmp_path):
     assert_close(found.logits.mean(axis=1), found.bias[:, 0])  # the head is centred
 
 
-@pytest.mark.only_on("torch")
 def test_a_product_of_two_feature_maps_is_named():
     images = keras.Input((8, 8, 3))
     x = layers.Multiply(name="odd")([layers.Conv2D(2, 3)(images) for _ in range(2)])

@@ -135,6 +135,7 @@ def test_the_catalogue_has_the_authors_files_and_crops():
         assert transform.get("resize_size", 256) == CHECKPOINTS[f"bcos://{name}"].short_side
 
 
+@pytest.mark.only_on("torch", "jax")  # TensorFlow's crop is in tests/test_export.py
 def test_images_get_the_authors_resize_and_crop(publish, tmp_path):
     publish("resnet18")
     model = hxzoo.from_preset("bcos://resnet18")
