@@ -23,7 +23,8 @@ _LARGEST, _MAP, _PLANE = 1200, 256, 96  # pixels along an image, a colour map an
 _IMAGE_SHARE, _MOST_BYTES, _LEAST_BYTES = 3, 50_000, 1_000  # the last two are of one share
 _UNITS, _SERVED, _CLASSES_AT_ONCE = 8, 2, 12
 _PIXELS_A_BYTE = 16  # of a smooth image, such as a scan
-_FAINT = 0.25  # of an average unit's strength
+_FAINTER = 1 / 3  # the share of the images whose evidence is nowhere fully red or blue
+_NEGLIGIBLE = 0.25  # of an average unit's strength
 _CROP = {"side": 192, "budget": 4_000}
 
 
@@ -67,7 +68,7 @@ def pictures_of(
             leads = planes[:1] - planes[1:] if count == 2 else planes[:0]
             maps.append((found[row], box, np.concatenate([planes, leads])))
     strengths = [overlays.full_strength(planes[0]) for _, _, planes in maps]
-    limit = float(np.percentile(strengths, 75)) if maps else 1
+    limit = float(np.quantile(strengths, _FAINTER)) if maps else 1
     for entry, box, planes in maps:
         entry.tints = [
             picture(overlays.tint(x, limit, entry.shape, box), _MAP, budget) for x in planes
@@ -103,8 +104,8 @@ def units_of(
     strengths, squares = found.serves(model, asked.tolist()), iter(found.squares())
     for row, crops in enumerate(found.crops()):
         order, strength = np.argsort(-strengths[row]), strengths[row]
-        listed = [i for i in order[:_SERVED] if strength[i] > _FAINT]
-        listed += [order[-1]] * int(strength[order[-1]] < -_FAINT)
+        listed = [i for i in order[:_SERVED] if strength[i] > _NEGLIGIBLE]
+        listed += [order[-1]] * int(strength[order[-1]] < -_NEGLIGIBLE)
         views = []
         for example, (crop, rgba), image in zip(
             found.examples[row], crops, found[row].explanation.images, strict=True

@@ -97,7 +97,7 @@ def _facts(found: Predictions, scores: Scores | None) -> list[dict[str, Any]]:
                 "said": np.flatnonzero(said[row]).tolist(),
                 "truth": None if scores is None else np.flatnonzero(truth[row]).tolist(),
                 "wrong": bool(errors.any()),
-                "error": np.abs(chances - truth[row])[errors].max(initial=-1),
+                "error": abs(chances - truth[row])[order[0]] if errors.any() else -1,
                 "unfamiliar": flags[row],
                 "explained": explained,
                 "chances": chances[explained],
