@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 
+import keras
 import numpy as np
 import pytest
 
@@ -16,6 +17,7 @@ pytestmark = pytest.mark.only_on("torch")
 @pytest.fixture(scope="module")
 def base(tmp_path_factory, small_model):
     folder = tmp_path_factory.mktemp("base")
+    keras.utils.set_random_seed(0)
     small_model(5).save_to_preset(folder)
     return folder
 
