@@ -33,7 +33,7 @@ class VectorQuantizer(keras.Layer):
         num_codes: int,
         commitment: float = 0.25,
         unit_length: bool = False,
-        codebook_initializer: Any = "he_normal",
+        codebook_initializer: str | keras.Initializer = "he_normal",
         **kwargs: Any,
     ) -> None:
         super().__init__(**{**kwargs, "autocast": False})

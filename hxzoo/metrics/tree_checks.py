@@ -17,7 +17,7 @@ from hxzoo.trees.knowledge import count
 from hxzoo.trees.leaves import locality
 from hxzoo.typing import Images
 
-_SAMPLE, _TRIALS, _FEW, _REWIRINGS = 256, 400, 32, 20
+_SAMPLE, _TRIALS, _FEW, _REWIRINGS = 256, (400, 4000), 32, 20
 
 
 class Check(NamedTuple):
@@ -173,10 +173,10 @@ def check_locality(
     rng: np.random.Generator,
 ) -> Check:
     """3. In 0.6 of the trials that decide, a top symbol follows its window and not the rest."""
-    near, far = locality(lambda x: tree.symbols(x)[-1], images, tops, answers, _TRIALS, rng)
-    share = near / (near + far) if near + far else 0.0
-    figures = {"share": share, "follows_window": near, "follows_rest": far}
-    return Check("locality", share >= 0.6, figures)
+    share, decided = locality(
+        lambda x: tree.symbols(x)[-1], images, tops, answers, 0.6, _TRIALS, rng
+    )
+    return Check("locality", share >= 0.6, {"share": share, "trials": decided})
 
 
 def check_sharing(leaves: np.ndarray, answers: np.ndarray) -> Check:

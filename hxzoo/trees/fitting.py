@@ -128,7 +128,7 @@ class Fitting:
     def _start(self, spare: int) -> Wiring:
         """The edges as the tree has them; or for a new tree, from the leaves' places alone."""
         tree, sizes, tokens = self.tree, self.sizes, self.leaves.shape[1]
-        shape = len(self.classes), max(tokens // 10, 2)
+        shape = len(self.classes), max(tokens // 6, 2)
         if tree.fitted:
             allowed = [edges.numpy() > 0 for edges in tree.hierarchy.allowed]
             return Wiring(tree.space, tree.places(), allowed, Rules(sizes[-1], *shape))

@@ -11,10 +11,10 @@ from scipy import sparse
 from hxzoo.ops import epsilon
 from hxzoo.trees.teacher import Cache, Layout
 
-WIDTH = 64
+WIDTH = 32
 """The most principal axes that a token keeps."""
 
-BACKGROUND_SHARE = 0.4
+BACKGROUND_SHARE = 0.25
 """The share of tokens that match no code well enough, and take leaf 0."""
 
 WINDOW = 0.4
@@ -24,14 +24,14 @@ LOCAL_ENOUGH = 0.63
 """The locality that a layer must have. It leaves a margin over the 0.6 of `check_tree`."""
 
 _TOKENS, _ROUNDS, _ROWS = 80_000, 10, 1024
-_TRIAL_LEAVES, _TRIALS, _MOST_TRIALS = 32, 100, 800
+_TRIAL_LEAVES, _TRIALS = 32, (100, 800)
 
 
 class Codebook(NamedTuple):
     """A token is (features · kernel + bias), and its leaf is the code at the smallest angle.
 
-    A token's last coordinate is a constant, and code 0 points along it. So a token takes leaf 0
-    unless it reaches further than that constant along another code.
+    A token ends in two constants. The first is 1, so that its angle tells its strength as well as
+    its direction. Code 0 points along the second, which is the least reach along any other code.
     """
 
     kernel: np.ndarray
@@ -41,10 +41,7 @@ class Codebook(NamedTuple):
     def leaves(self, features: np.ndarray) -> np.ndarray:
         """Features (..., channels) -> (...)."""
         tokens = features.reshape(-1, features.shape[-1]) @ self.kernel + self.bias
-        strong = np.linalg.norm(tokens[:, :-1], axis=1) > self.bias[-1]
-        leaves = np.zeros(len(tokens), "int32")
-        leaves[strong] = _nearest(tokens[strong], self.codes)
-        return leaves.reshape(features.shape[:-1])
+        return _nearest(tokens, self.codes).astype("int32").reshape(features.shape[:-1])
 
 
 def find_codebook(features: np.ndarray, size: int, rng: np.random.Generator) -> Codebook:
@@ -59,20 +56,19 @@ def find_codebook(features: np.ndarray, size: int, rng: np.random.Generator) -> 
     rows /= (scale := float(np.abs(rows).max()) or 1)
     energies, axes = np.linalg.eigh(rows.T @ rows / len(rows))
     axes = axes[:, ::-1][:, :WIDTH] / (math.sqrt(max(energies.sum(), 0)) or 1)
-    tokens = rows @ axes
-    lengths = np.linalg.norm(tokens, axis=1)
+    tokens = np.hstack([rows @ axes, np.ones((len(rows), 1), "float32")])
+    lengths = np.linalg.norm(tokens[:, :-1], axis=1) + epsilon.DIVISOR
     strong = lengths >= np.quantile(lengths, BACKGROUND_SHARE)
-    codes = _k_means(_unit(tokens[strong]), lengths[strong] + epsilon.DIVISOR, size - 1, rng)
+    codes = _k_means(_unit(tokens[strong]), lengths[strong], size - 1, rng)
     reaches = np.sum(tokens * codes[_nearest(tokens, codes)], axis=1)
     # Where many tokens are alike, as on a blank ground, the margin keeps them all on one side.
-    threshold = 1.001 * np.quantile(reaches, BACKGROUND_SHARE) + 1e-4
-    if np.mean(reaches > threshold) < 0.01:
-        threshold /= 2
+    threshold = 1.001 * np.quantile(reaches, BACKGROUND_SHARE)
     codes = np.pad(codes, [(1, 0), (0, 1)])
     codes[0, -1] = 1
+    constants = 1, threshold if np.mean(reaches > threshold) > 0.01 else 0
     parts = (
-        np.pad(axes / scale, [(0, 0), (0, 1)]),
-        np.append(-mean @ axes / scale, threshold),
+        np.pad(axes / scale, [(0, 0), (0, 2)]),
+        np.append(-mean @ axes / scale, constants),
         codes,
     )
     return Codebook(*(part.astype("float32") for part in parts))
@@ -119,34 +115,44 @@ def locality(
     images: np.ndarray,
     symbols: np.ndarray,
     classes: np.ndarray,
-    trials: int,
+    limit: float,
+    trials: tuple[int, int],
     rng: np.random.Generator,
-) -> tuple[float, float]:
-    """How often a token follows its own window, and how often the rest of the image.
+) -> tuple[float, int]:
+    """The share of trials in which a token follows its own window, and not the rest of the image.
 
     A trial keeps the window round a token from image A, and takes all else from image B. The two
-    differ in class and in that token's symbol, so that a constant symbol earns nothing.
+    differ in class and in that token's symbol, so that a constant symbol earns nothing. Only the
+    trials that end in one of those two symbols count; their number is returned too.
 
     Args:
         symbols: (n, tokens), which is `symbols_of(images)`.
+        trials: the fewest and the most. They end once the share is 3 standard errors from `limit`.
     """
-    a, b = rng.integers(len(images), size=(2, 200 * trials))
+    a, b = rng.integers(len(images), size=(2, 50 * trials[1]))
     token = rng.integers(symbols.shape[1], size=len(a))
-    kept = np.flatnonzero((classes[a] != classes[b]) & (symbols[a, token] != symbols[b, token]))
-    if not len(kept):
-        return 0.0, 0.0
-    a, b, token = (array[kept[:trials]] for array in (a, b, token))
-    grid, found = math.isqrt(symbols.shape[1]), []
-    for part in np.array_split(np.arange(len(a)), len(a) // 64 + 1):
+    differ = (classes[a] != classes[b]) & (symbols[a, token] != symbols[b, token])
+    kept, grid, near, decided = (
+        np.flatnonzero(differ)[: trials[1]],
+        math.isqrt(symbols.shape[1]),
+        0,
+        0,
+    )
+    for start in range(0, len(kept), 50):
+        if start >= trials[0] and abs(near - limit * decided) >= 1.5 * math.sqrt(decided):
+            break
+        first, second, place = (array[kept[start : start + 50]] for array in (a, b, token))
         rows, columns = (
-            abs((np.arange(side) + 0.5) / side - (place[:, None] + 0.5) / grid) <= WINDOW / 2
-            for side, place in zip(images.shape[1:3], np.divmod(token[part], grid), strict=True)
+            abs((np.arange(side) + 0.5) / side - (line[:, None] + 0.5) / grid) <= WINDOW / 2
+            for side, line in zip(images.shape[1:3], np.divmod(place, grid), strict=True)
         )
         inside = (rows[:, :, None] & columns[:, None])[..., None]
-        mixed = symbols_of(np.where(inside, images[a[part]], images[b[part]]))
-        found.extend(mixed[np.arange(len(part)), token[part]])
-    near, far = (float(np.mean(found == symbols[source, token])) for source in (a, b))
-    return near, far
+        found = symbols_of(np.where(inside, images[first], images[second]))[
+            range(len(place)), place
+        ]
+        follows = [int(np.sum(found == symbols[source, place])) for source in (first, second)]
+        near, decided = near + follows[0], decided + sum(follows)
+    return near / max(decided, 1), decided
 
 
 def choose_layout(
@@ -162,15 +168,10 @@ def choose_layout(
         features, logits, *_ = read(images, layouts[index])
         leaves, classes = find_codebook(features, _TRIAL_LEAVES, rng).leaves, logits.argmax(axis=1)
         classes = classes if np.ptp(classes) else np.arange(len(images))
-        symbols, votes = leaves(features), np.zeros(2)
-        for _ in range(_MOST_TRIALS // _TRIALS):  # until the verdict is two standard errors clear
-            votes += locality(
-                lambda mixed: leaves(read(mixed, layouts[index]).features),
-                *(images, symbols, classes, _TRIALS, rng),
-            )
-            scores[index] = votes[0] / (votes.sum() or 1)
-            if abs(scores[index] - LOCAL_ENOUGH) * math.sqrt(_TRIALS * votes.sum()) > 1:
-                break
+        scores[index], _ = locality(
+            lambda mixed: leaves(read(mixed, layouts[index]).features),
+            *(images, leaves(features), classes, LOCAL_ENOUGH, _TRIALS, rng),
+        )
         return scores[index] >= LOCAL_ENOUGH
 
     # Locality falls with depth. Steps back from the last layer double, and then bisection follows.

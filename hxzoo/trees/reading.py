@@ -115,6 +115,7 @@ class Reader:
         """Choose the layout on the first of these rows, unless that has been done."""
         if self.layout is None and isinstance(source, Cache):
             self._adopt(source.layout)
+            self._note_range(source.thumbnails[rows[:PROBE_IMAGES]])
         elif self.layout is None:
             images = np.concatenate([*self.batches(_rows(source, rows[:PROBE_IMAGES]))])
             shape = teachers.declared_shape(self.teacher) or images.shape[1:]
@@ -124,10 +125,14 @@ class Reader:
             kind = teachers.are_probabilities(self._outputs(images[:16], options[0])[1])
             options = [dataclasses.replace(option, probabilities=kind) for option in options]
             self.layout = choose_layout(options, self.read, images, np.random.default_rng(0))
-            low, high = float(images.min()), float(images.max())
-            if not (self.pixel_range or (low >= 0 and 10 < high <= 255) or low == high):
-                self.pixel_range = (min(low, 0), max(high, 1))
+            self._note_range(images)
         return self.layout
+
+    def _note_range(self, images: np.ndarray) -> None:
+        """Take the images' range for that of later files, unless it is about 0–255."""
+        low, high = float(images.min()), float(images.max())
+        if not (self.pixel_range or (low > -64 and 10 < high < 320) or low == high):
+            self.pixel_range = (min(low, 0), max(high, 1))
 
     def _adopt(self, layout: Layout) -> None:
         names, grid = layout.feature_layers, layout.cells

@@ -119,7 +119,7 @@ class SurrogateTree(keras.Model):
             self.modulation: Any = format_1.Modulation(layout, grid**2, *self.format_1)
             self.hierarchy: Any = format_1.Hierarchy(sizes, self.dim, width)
         else:
-            width = min(layout.channels, WIDTH) + 1
+            width = min(layout.channels, WIDTH) + 2
             self.modulation = layers.Projection(layout.channels, width)
             self.hierarchy = layers.Hierarchy(sizes, self.dim)
         self.quantizer: Any = VectorQuantizer(

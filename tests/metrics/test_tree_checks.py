@@ -63,7 +63,7 @@ def test_locality():
 
     assert check(lit).figures["share"] == 1
     mirrored = check(lambda images: lit(images)[:, ::-1])
-    assert mirrored.passed is False and mirrored.figures["follows_rest"] > 0.9
+    assert mirrored.passed is False and mirrored.figures["share"] < 0.1
     assert check(lambda images: 0 * lit(images)).passed is False
 
 
