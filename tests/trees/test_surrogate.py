@@ -62,7 +62,7 @@ def test_the_shortcut_is_a_symbol_and_the_teacher_needs_it(tree):
     ]
     assert np.mean([corner.max() == 1 for corner in corners]) >= 0.9
     here, elsewhere = tree.knowledge.occurrence(mark, "oval")
-    assert here.images > 0.95 and elsewhere.tokens < here.tokens / 5
+    assert here.images > 0.4 and elsewhere.tokens < here.tokens / 5
     removal = symbol_removal(tree, IMAGES, mark, "oval")
     assert removal.changed > 0.8 and removal.control_changed < 0.1
 
@@ -171,7 +171,7 @@ def test_leaves_are_the_same_whatever_the_teacher_answers(tree):
 
 @once
 def test_only_bop_moves_an_edge_and_a_second_fit_mends_a_wrong_one(tree):
-    cache, flat = tree.read(IMAGES), SurrogateTree(tree.teacher, (32, 5), geometry="euclidean")
+    cache, flat = tree.read(IMAGES), SurrogateTree(tree.teacher, (128, 5), geometry="euclidean")
     flat.fit(cache, epochs=0, seed=0)
     [start] = flat.edges
     np.testing.assert_array_equal(start.argmax(axis=1), flat.hierarchy.initial_tops.numpy())

@@ -6,14 +6,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import proof_common as common
-from data_sets import CHEST_XRAY, IMAGENETTE
-from proof_common import SAMPLING, Row, distinct, having
 
 import hxzoo
 from hxzoo import metrics
 from hxzoo.metrics.noise import NOISES
-from hxzoo.metrics.probing import sample
+from training.common import results as common
+from training.common.data_sets import CHEST_XRAY, IMAGENETTE
+from training.common.results import SAMPLING, Row, distinct, having, sample
 
 TITLES = {"tree": "Tree"} | common.TITLES
 
@@ -92,7 +91,7 @@ def tabulate_trees(rows: list[Row]) -> list[list[str]]:
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    trees = [record.name for record in hxzoo.list_presets() if record.kind == "SurrogateTree"]
+    trees = [record.name for record in hxzoo.list_presets("tree_*")]
     parser = common.parser(__doc__, trees, list(TITLES))
     parser.add_argument("--copies", type=int, default=100, help="of each image, for each noise")
     parser.add_argument("--slow-copies", type=int, default=5, help="for LIME and SHAP")

@@ -12,7 +12,8 @@ import hxzoo  # before keras, to choose the backend
 # isort: split
 import keras
 import numpy as np
-from data_sets import DataSet
+
+from training.common.data_sets import DataSet
 
 NAME, STEADY = "plain_cnn7_real_mnist", "plain_cnn7_real_noisymnist"
 MNIST = DataSet(
@@ -104,9 +105,8 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     return parser
 
 
-def parse(description: str | None, recipes: Collection[str]) -> argparse.Namespace:
+def parse(arguments: argparse.ArgumentParser, recipes: Collection[str]) -> argparse.Namespace:
     """Those arguments, and the `names` of the recipes to run: by default all."""
-    arguments = parser(description)
     arguments.add_argument("names", nargs="*", default=recipes, help=f"of {', '.join(recipes)}")
     args = arguments.parse_args()
     if unknown := set(args.names) - set(recipes):
@@ -133,7 +133,7 @@ def make(name: str, args: argparse.Namespace) -> None:
         args.out / name,
         description="An ordinary CNN of seven convolutions: the teacher of an MNIST tree.",
         recipe=f"{epochs} epochs from random weights, with AdamW: "
-        f"`python training/mnist_teacher.py {name}`.",
+        f"`python -m training.recipes.mnist_teacher {name}`.",
         image_size=[28, 28],
         class_names=list("0123456789"),
         **credits(source),
@@ -144,7 +144,7 @@ def make(name: str, args: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    for name in (args := parse(__doc__, RECIPES)).names:
+    for name in (args := parse(parser(__doc__), RECIPES)).names:
         make(name, args)
 
 
