@@ -14,7 +14,7 @@ from hxzoo.metrics import planted
 from hxzoo.metrics.scrambling import scrambled
 from hxzoo.trees import Cache, Knowledge, SurrogateTree
 from hxzoo.trees.knowledge import count
-from hxzoo.trees.leaves import locality
+from hxzoo.trees.leaves import LOCAL, locality
 from hxzoo.typing import Images
 
 _SAMPLE, _TRIALS, _FEW, _REWIRINGS = 256, (400, 4000), 32, 20
@@ -174,9 +174,9 @@ def check_locality(
 ) -> Check:
     """3. In 0.6 of the trials that decide, a top symbol follows its window and not the rest."""
     share, decided = locality(
-        lambda x: tree.symbols(x)[-1], images, tops, answers, 0.6, _TRIALS, rng
+        lambda x: tree.symbols(x)[-1], images, tops, answers, LOCAL, _TRIALS, rng
     )
-    return Check("locality", share >= 0.6, {"share": share, "trials": decided})
+    return Check("locality", share >= LOCAL, {"share": share, "trials": decided})
 
 
 def check_sharing(leaves: np.ndarray, answers: np.ndarray) -> Check:

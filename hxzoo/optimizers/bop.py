@@ -103,7 +103,9 @@ class Bop(private.Optimizer):
             self.add_variable((), dtype="int", name=f"flips_{i}") for i in range(len(variables))
         ]
 
-    def apply(self, grads: Sequence[Tensor], trainable_variables: Sequence[keras.Variable] | None = None) -> None:
+    def apply(
+        self, grads: Sequence[Tensor], trainable_variables: Sequence[keras.Variable] | None = None
+    ) -> None:
         self._refuse_averaging()
         if not self.built and trainable_variables is not None:
             self.build(list(trainable_variables))

@@ -1,6 +1,7 @@
 """From images to a fitted tree: the layer, the leaves, the places, and then Keras's epochs."""
 
 import itertools
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +13,7 @@ from scipy.special import log_softmax
 from hxzoo.data import progress
 from hxzoo.trees import training
 from hxzoo.trees.knowledge import count
-from hxzoo.trees.leaves import Codebook, find_codebook
+from hxzoo.trees.leaves import LOCAL, TRIALS, Codebook, find_codebook, locality
 from hxzoo.trees.rules import Rules
 from hxzoo.trees.teacher import Cache
 from hxzoo.trees.wiring import Wiring
@@ -124,6 +125,21 @@ class Fitting:
             self._store(trainer.result(), earlier)
         listeners.on_train_end(logs)
         return tree.history
+
+    def confirm_locality(self, images: np.ndarray) -> None:
+        """Warn if the trained symbols are not local on the first images."""
+        tree, size = self.tree, len(images)
+        tops = tree.knowledge.ascend(self.leaves[:size])[-1]
+        share, trials = locality(
+            lambda mixed: tree.symbols(mixed)[-1],
+            *(images, tops, self.answers[:size], LOCAL, TRIALS, self.rng),
+        )
+        if trials and share < LOCAL:
+            warnings.warn(
+                f"The tree's symbols have a locality of {share:.2f}, below {LOCAL}, so their "
+                f"patches may mislead. Name a `feature_layer` before {tree.feature_layer}.",
+                stacklevel=3,
+            )
 
     def _start(self, spare: int) -> Wiring:
         """The edges as the tree has them; or for a new tree, from the leaves' places alone."""

@@ -20,11 +20,11 @@ BACKGROUND_SHARE = 0.25
 WINDOW = 0.4
 """The side of a token's own window, as a share of the image's."""
 
-LOCAL_ENOUGH = 0.63
-"""The locality that a layer must have. It leaves a margin over the 0.6 of `check_tree`."""
+LOCAL, LOCAL_ENOUGH = 0.6, 0.63
+"""The locality that a tree must have; and with a margin, the trial leaves of its layer."""
 
 _TOKENS, _ROUNDS, _ROWS = 80_000, 10, 1024
-_TRIAL_LEAVES, _TRIALS = 32, (100, 800)
+_TRIAL_LEAVES, TRIALS = 32, (100, 800)
 
 
 class Codebook(NamedTuple):
@@ -170,7 +170,7 @@ def choose_layout(
         classes = classes if np.ptp(classes) else np.arange(len(images))
         scores[index], _ = locality(
             lambda mixed: leaves(read(mixed, layouts[index]).features),
-            *(images, leaves(features), classes, LOCAL_ENOUGH, _TRIALS, rng),
+            *(images, leaves(features), classes, LOCAL_ENOUGH, TRIALS, rng),
         )
         return scores[index] >= LOCAL_ENOUGH
 

@@ -111,13 +111,16 @@ class Reader:
     def take(self, source: Any, rows: np.ndarray) -> Cache:
         return Cache.join([*self.parts(_rows(source, rows))])
 
+    def probe(self, source: Any, rows: np.ndarray) -> np.ndarray:
+        return np.concatenate([*self.batches(_rows(source, rows[:PROBE_IMAGES]))])
+
     def settle(self, source: Any, rows: np.ndarray) -> Any:
         """Choose the layout on the first of these rows, unless that has been done."""
         if self.layout is None and isinstance(source, Cache):
             self._adopt(source.layout)
             self._note_range(source.thumbnails[rows[:PROBE_IMAGES]])
         elif self.layout is None:
-            images = np.concatenate([*self.batches(_rows(source, rows[:PROBE_IMAGES]))])
+            images = self.probe(source, rows)
             shape = teachers.declared_shape(self.teacher) or images.shape[1:]
             options = teachers.layouts(
                 self.teacher, shape, images.shape[1:3], self.names, self.grid

@@ -208,7 +208,10 @@ class SurrogateTree(keras.Model):
                 *self.reader.draw(validation_data, max_images, rng.spawn(1)[0])
             )
         self.optimizer = Bop.from_config((self._bop or default_bop(epochs * steps)).get_config())
-        return fitting.run(batch_size, epochs, steps, validation, callbacks, verbose)
+        history = fitting.run(batch_size, epochs, steps, validation, callbacks, verbose)
+        if epochs and not isinstance(source, Cache):
+            fitting.confirm_locality(self.reader.probe(source, rows[held:]))
+        return history
 
     def evaluate(
         self,

@@ -1,4 +1,4 @@
-"""Fit the shipped trees at their default settings, and check them on held-out images.
+"""Fit the shipped trees, and check them on held-out images.
 
 Each tree is saved from one seed. Other `--seeds` only add rows to the results.
 """
@@ -26,6 +26,8 @@ RECIPES = {
 }
 SEEDS = {"tree_cnn7_real_mnist": 2}
 """The saved seed, where it is not 0. This one has the most local symbols of the first three."""
+LAYERS = {"tree_cnn7_real_noisymnist": "relu4"}
+"""Speckles make the next layer of this teacher seem local, but its tree fails check 3."""
 RESULTS = Path("docs/results/trees.json")
 LIMIT = "It imitates its teacher, mistakes included, and differs from it on a few images."
 
@@ -43,7 +45,8 @@ def readings(name: str, args: argparse.Namespace) -> tuple[Any, Any]:
     teacher, source = hxzoo.from_preset(RECIPES[name][0]), RECIPES[name][1]
     path = args.runs / f"{name}_{teacher.origin.checksums['model.weights.h5'][:12]}.pickle"
     if not path.exists():
-        tree, (images, held_out, _) = hxzoo.SurrogateTree(teacher), load(source, teacher, args.data)
+        tree = hxzoo.SurrogateTree(teacher, feature_layer=LAYERS.get(name))
+        images, held_out, _ = load(source, teacher, args.data)
         train = tree.read(speckled(images) if source is NOISY_MNIST else images)
         if source is NOISY_MNIST:  # the teacher sees the noise, and the symbols paint without it
             train = train._replace(thumbnails=tree.read(images[: len(train.logits)]).thumbnails)
@@ -68,7 +71,7 @@ def make(name: str, args: argparse.Namespace) -> list[dict[str, Any]]:
                 half=source.folder != MNIST.folder,  # as those teachers are stored
                 description=f"Short rules over parts of images, which give the answers of "
                 f"`{RECIPES[name][0]}`. The tree contains that teacher.",
-                recipe=f"The defaults, without labels: `python -m training.recipes.trees {name}`.",
+                recipe=f"Fitted without labels: `python -m training.recipes.trees {name}`.",
                 started_from=RECIPES[name][0],
                 **credits(source) | {"limits": [*source.limits, LIMIT]},
             )
