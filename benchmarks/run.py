@@ -9,8 +9,9 @@ from typing import Any
 import densenet
 import shapes
 import waits
-from hxzoo.backend.select import BACKENDS
 from worker import Worker, in_turns, print_table
+
+from hxzoo.backend.select import BACKENDS
 
 
 def milliseconds(make: Any, *arguments: Any, repeats: int) -> list[dict[str, Any]]:

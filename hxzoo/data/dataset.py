@@ -212,7 +212,7 @@ class Dataset(keras.utils.PyDataset):
     def on_epoch_end(self) -> None:
         self.epoch += 1
 
-    def set_epoch(self, epoch: int, logs: Any = None) -> None:
+    def set_epoch(self, epoch: int, logs: Mapping[str, float] | None = None) -> None:
         self.epoch = epoch
 
     def check(self) -> Self:

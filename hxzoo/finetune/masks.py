@@ -20,6 +20,8 @@ from hxzoo.typing import Tensor
 
 _SHARE = 4  # a batch gains one pair for this many images
 _OTHER_CLASS = 0.75  # were it all of them, the outside would tell what an image is not
+_WEIGHT = 0.2  # any more shrinks all logits, and costs accuracy on real lesions
+_MOST = 0.7  # of an image's area
 _FEATHER = 1 / 64  # of an image's side
 
 
@@ -55,9 +57,7 @@ class Swapped(keras.utils.PyDataset):
         images, masks = self.dataset.examples(chosen, rng)
         masks = np.nan_to_num(masks, nan=1)
         donors, theirs = self.dataset.examples([self._donor(i, rng) for i in chosen], rng)
-        # A donor's own evidence, such as its lesion, stays behind.
-        plain = donors.mean(axis=(1, 2), keepdims=True)
-        return images, masks, _blend(images, _blend(plain, donors, np.nan_to_num(theirs)), masks)
+        return images, masks, _blend(images, _backgrounds(donors, theirs), masks)
 
     def _donor(self, example: int, rng: np.random.Generator) -> int:
         """An image, mostly of another class; one with a mask, if that class has any."""
@@ -68,14 +68,37 @@ class Swapped(keras.utils.PyDataset):
         return int(rng.choice(alike) if len(alike) else donor)
 
     def sample(self, count: int) -> tuple[Iterator[tuple[np.ndarray, np.ndarray]], np.ndarray]:
-        """As `head_init.sample`, but of swapped copies; a class without masks comes as it is."""
+        """As `head_init.sample`, but of masked images and their copies.
+
+        On the images alone, a head would take up their shortcuts; on the copies alone, the seams.
+        A class without masks comes as it is.
+        """
         rng = np.random.default_rng(self.dataset.seed)
         chosen = np.resize(rng.permutation(len(self.kinds)), count)
         for kind in np.unique(self.kinds[self.masked]):
             places, alike = self.kinds[chosen] == kind, self.kinds[self.masked] == kind
             chosen[places] = np.resize(rng.permutation(self.masked[alike]), places.sum())
         parts = np.array_split(chosen, math.ceil(count / self.dataset.batch_size))
-        return ((self.swap(part, rng)[2], self.labels[part]) for part in parts), np.ones(count)
+
+        def batch(part: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            images, masks, copies = self.swap(part, rng)
+            copies = _with_seams(copies, self.labels[part], masks[: len(part) // 2])
+            return np.concatenate([images, copies]), self.labels[np.tile(part, 2)]
+
+        return map(batch, parts), np.ones(2 * count)
+
+
+def _backgrounds(images: np.ndarray, masks: np.ndarray) -> np.ndarray:
+    """Images less their own evidence, such as a lesion, which other parts of them cover.
+
+    A mask over most of an image singles nothing out. Covering that would leave a flat colour,
+    which only some classes would get, and which would become the next shortcut.
+    """
+    masks = np.nan_to_num(masks)
+    masks = masks * (masks.mean(axis=(1, 2), keepdims=True) < _MOST)
+    cover = _blend(images.mean(axis=(1, 2), keepdims=True), images, masks)
+    shift = np.array(images.shape[1:3]) // 2
+    return _blend(np.roll(cover, shift, axis=(1, 2)), images, masks)
 
 
 def _blend(inside: np.ndarray, outside: np.ndarray, masks: np.ndarray) -> np.ndarray:
@@ -96,4 +119,4 @@ def _with_seams(images: np.ndarray, labels: np.ndarray, masks: np.ndarray) -> np
 
 def swap_loss(logits: Tensor, pairs: int) -> Tensor:
     """The smooth L1 distance between the logits of a batch's masked images and of their copies."""
-    return ops.mean(keras.losses.huber(logits[-2 * pairs : -pairs], logits[-pairs:]))
+    return _WEIGHT * ops.mean(keras.losses.huber(logits[-2 * pairs : -pairs], logits[-pairs:]))

@@ -60,7 +60,7 @@ def update_record(folder: Path, record: Record, config: bytes | None = None) -> 
     return record
 
 
-def describe(model: Any, name: str) -> Record:
+def describe(model: "keras.Model", name: str) -> Record:
     """The facts that a model knows of itself, and the terms that it inherits."""
     origin = getattr(model, "origin", None)
     size, names = getattr(model, "image_size", None), getattr(model, "class_names", None)

@@ -3,17 +3,17 @@
 import re
 
 import numpy as np
-import proof_common
 import pytest
-import table1
-import write_docs
-from data_sets import CHEST_XRAY, IMAGENETTE
-from mnist_teacher import MNIST, load_mnist
 from scipy import stats
 
 import hxzoo
 from hxzoo.saving import card, files
 from hxzoo.saving.writing import describe
+from training import write_docs
+from training.common import results
+from training.common.data_sets import CHEST_XRAY, IMAGENETTE
+from training.recipes import table1
+from training.recipes.mnist_teacher import MNIST, load_mnist
 
 pytestmark = pytest.mark.only_on("torch")
 RECORDS = {record.name: record for record in hxzoo.presets.shipped_presets()}
@@ -47,7 +47,7 @@ def test_it_loads_as_its_record_and_card_say(shipped):
     assert own.image_size in (record.image_size, None)
     assert "xray" not in record.name or "Not for clinical use." in record.limits
     stored = files.read(hxzoo.presets.locate(record.name), files.CARD)
-    assert stored == card.render(record), "Run `python training/write_docs.py`."
+    assert stored == card.render(record), "Run `python -m training.write_docs`."
 
 
 def test_a_sample_of_its_split_agrees_with_its_accuracy(shipped, request):
@@ -73,7 +73,7 @@ def test_a_sample_of_its_split_agrees_with_its_accuracy(shipped, request):
     assert least <= right <= most
 
 
-@pytest.mark.parametrize("name", proof_common.BCOS)
+@pytest.mark.parametrize("name", results.BCOS)
 def test_its_explanations_point_at_the_right_cell(name, data_root):
     """A check against regressions, on a few grids. The control shows that the game can be lost."""
     model = hxzoo.from_preset(name)
@@ -96,4 +96,4 @@ def test_table_one_has_the_papers_sizes(name):
 
 
 def test_the_table_in_the_manual_is_current():
-    assert write_docs.PAGE.read_text("utf-8") == write_docs.page(), "Run training/write_docs.py."
+    assert write_docs.PAGE.read_text("utf-8") == write_docs.page(), "Run training.write_docs."

@@ -22,7 +22,7 @@ SIDE, EPOCHS = 64, 6
 
 
 def crops(*folders: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Images, labels and masks, in pairs: a crop with no polyp, then one with 10 to 60% of polyp."""
+    """Images, labels and masks, in pairs: a crop with no polyp, then one that is 10–60% polyp."""
     rng, images, masks = np.random.default_rng(0), [], []
     for path in (path for folder in folders for path in sorted((folder / "images").iterdir())):
         photo, mask = Image.open(path), Image.open(path.parents[1] / "masks" / path.name)

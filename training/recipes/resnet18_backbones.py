@@ -1,13 +1,24 @@
 """Convert timm's ResNet-18 into a B-cos backbone, on Imagenette's training images. Resumable."""
 
 import argparse
+import json
 import math
 from pathlib import Path
+
+from huggingface_hub import hf_hub_download
 
 import hxzoo
 
 BACKBONES = {"bcos_resnet18_real_imagenet": 1, "phbcos_resnet18_n3_imagenet": 3}
 IMAGES = 600_000
+
+
+def imagenet_names() -> list[str]:
+    """The first word or phrase for each of ImageNet's classes, from a model's config on the hub."""
+    config = json.loads(Path(hf_hub_download("microsoft/resnet-50", "config.json")).read_bytes())
+    names = [config["id2label"][str(number)].split(",")[0] for number in range(1000)]
+    names[134], names[517], names[639] = "crane (bird)", "crane (machine)", "tank suit"  # repeats
+    return names
 
 
 def main() -> None:
@@ -35,6 +46,7 @@ def main() -> None:
     steps = args.steps or (args.epochs or 0) * len(images) or math.ceil(IMAGES / args.batch_size)
     n = BACKBONES[args.name]
     model = hxzoo.convert(args.source, n, image_size=args.image_size, dtype=args.dtype)
+    model.class_names = imagenet_names()
     model.recover(
         images.cached(),
         steps,
