@@ -269,12 +269,7 @@ class SurrogateTree(keras.Model):
         return self.knowledge.ascend(self.leaves_and_answers(images)[0])
 
     def explain(self, images: Images, pixels: bool = True) -> TreeExplanation:
-        """Image trees, rules and uncertainty.
-
-        Args:
-            pixels: whether to offer exact pixel maps, where the teacher is a B-cos network. They
-                are computed when asked for, with one backward pass for each token.
-        """
+        """Image trees and rules. With `pixels`, a B-cos teacher gives pixel maps on request."""
         return explain(self, images, pixels)
 
     def patches(

@@ -84,7 +84,10 @@ def test_the_deepest_local_layer_is_chosen_or_the_lack_of_one_is_told():
     assert SurrogateTree(widening(1, 3, 13, 15)).read(images).layout.feature_layers == ("side3",)
     with pytest.warns(UserWarning, match="local") as caught:
         SurrogateTree(widening(13, 15), (16, 6)).fit(images, epochs=1, steps_per_epoch=2, verbose=0)
-    assert [str(w.message)[:18] for w in caught] == ["No layer is local ", "The tree's symbols"]
+    assert [str(w.message)[:18] for w in caught if w.category is UserWarning] == [
+        "No layer is local ",
+        "The tree's symbols",
+    ]
 
 
 @pytest.mark.filterwarnings("ignore:The teacher gives one class")
