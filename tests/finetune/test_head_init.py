@@ -20,6 +20,7 @@ only_once = pytest.mark.only_on("torch")
 def started(*data, classes=3, **options):
     """A new head after a `fit` whose steps change nothing."""
     model = hxzoo.from_preset(PRESET, num_classes=classes)
+    model.recipe.alignment, model.recipe.familiarity = 0, False
     model.compile(keras.optimizers.SGD(0.0))
     model.fit(*data, verbose=0, **options)
     return model
@@ -88,6 +89,7 @@ def test_the_sample_holds_rare_classes_and_stands_for_the_whole(monkeypatch):
     assert np.bincount(labels, weights).tolist() == [46, 2]
 
 
+@only_once
 def test_its_gain_is_saved_and_a_loaded_head_is_not_started_again(model, tmp_path):
     tuned = started(IMAGES, LABELS)
     tuned.get_layer("head_logits").gain.assign(3)
@@ -108,7 +110,7 @@ def test_its_gain_is_saved_and_a_loaded_head_is_not_started_again(model, tmp_pat
 @pytest.mark.parametrize("adapt", [None, True])
 def test_a_presets_norms_keep_their_statistics_and_learn_their_scale(adapt, tmp_path):
     model = hxzoo.from_preset(PRESET)
-    model.adapt_norms = adapt or model.adapt_norms
+    model.adapt_norms, model.recipe.alignment = adapt or model.adapt_norms, 0
     model.optimizer.build(model.trainable_variables)
     model.save(tmp_path / "model.keras")
     model = keras.saving.load_model(tmp_path / "model.keras")
@@ -124,7 +126,9 @@ def test_random_weights_use_batch_statistics():
     assert hxzoo.from_preset(PRESET, num_classes=2, load_weights=False).adapt_norms
 
 
-@pytest.mark.parametrize("how", ["preset", "half", "keras", "weights"])
+@pytest.mark.parametrize(
+    "how", ["preset", *(pytest.param(x, marks=only_once) for x in ("half", "keras", "weights"))]
+)
 def test_a_head_that_is_saved_untrained_is_still_initialised(model, how, tmp_path):
     new = hxzoo.from_preset(PRESET, num_classes=3)
     if how == "keras":

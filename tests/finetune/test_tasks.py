@@ -18,6 +18,13 @@ IMAGES = (RNG.integers(0, 150, (24, 16, 16, 3)) + 100 * np.eye(3)[LABELS, None, 
 only_once = pytest.mark.only_on("torch")
 
 
+def new_head(classes):
+    """Without the parts of the recipe that only take time to compile here."""
+    model = hxzoo.from_preset(PRESET, num_classes=classes)
+    model.recipe.alignment, model.recipe.familiarity = 0, False
+    return model
+
+
 def named(*names):
     return hxzoo.data.load((IMAGES, [names[label] for label in LABELS]))
 
@@ -39,7 +46,7 @@ def test_a_trained_head_is_never_renamed(small_model):
 
 @pytest.mark.parametrize("names", [("10", "9", "2"), ("1", "2", "3"), ("2", "0", "1")])
 def test_names_that_look_like_numbers(names, tmp_path):
-    model = hxzoo.from_preset(PRESET, num_classes=3)
+    model = new_head(3)
     model.fit(IMAGES, [names[label] for label in LABELS], verbose=0)
     model.save_to_preset(tmp_path)
     model = hxzoo.from_preset(tmp_path)
@@ -97,7 +104,7 @@ def test_kerass_metrics_agree_with_scikit_learn(task, tmp_path):
     images = rng.integers(0, 256, (80, 1, 1, 3)) * np.ones((1, 16, 16, 1), "uint8")
     findings = images[:, 0, 0, :2] + rng.normal(0, 50, (80, 2)) > 128
     labels = findings if task == "two findings" else findings[:, 0]
-    model = hxzoo.from_preset(PRESET, num_classes=1 if task == "one logit" else 2)
+    model = new_head(1 if task == "one logit" else 2)
     auc = keras.metrics.AUC(4000, name="auc")
     model.compile(metrics=["accuracy", auc, "precision", keras.metrics.Recall(name="recall")])
     model.fit(images, labels, verbose=0)
@@ -167,7 +174,7 @@ class Named(keras.utils.PyDataset):
 
 
 def test_a_stream_that_names_its_classes_is_matched_by_them():
-    trained, new = hxzoo.from_preset(PRESET), hxzoo.from_preset(PRESET, num_classes=3)
+    trained, new = hxzoo.from_preset(PRESET), new_head(3)
     for call in (trained.fit, trained.evaluate):
         with pytest.raises(ValueError, match=r"stand for \['b', 'g', 'r'\]"):
             call(Named("b", "g", "r"))
