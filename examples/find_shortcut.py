@@ -61,11 +61,13 @@ def audit(folder: Path, output: Path, size: int = 96, epochs: int = 8) -> dict[s
     figures = {}
     for title, model in models.items():
         evidence = model.explain(same[test_y == 0], 0).contributions[:, 0]
+        elsewhere = hxzoo.metrics.surroundings(evidence, places[test_y == 0]).mean()
+        plain, swapped = model.predict(test_x), model.predict(moved)
         figures[title] = {
-            "evidence on the mark": 1
-            - hxzoo.metrics.surroundings(evidence, places[test_y == 0]).mean(),
-            "accuracy without the mark": np.mean(model.predict(test_x).argmax(1) == test_y),
-            "accuracy, mark on the other class": np.mean(model.predict(moved).argmax(1) == test_y),
+            "evidence on the mark": 1 - elsewhere,
+            "logits that the mark is worth": np.diff(plain - swapped)[test_y == 1].mean(),
+            "accuracy without the mark": np.mean(plain.argmax(1) == test_y),
+            "accuracy with it on the other class": np.mean(swapped.argmax(1) == test_y),
         }
     return figures
 
@@ -75,5 +77,5 @@ if __name__ == "__main__":
         sys.exit(__doc__)
     output = Path(sys.argv[2] if len(sys.argv) == 3 else "runs/shortcut")
     for title, shares in audit(Path(sys.argv[1]), output).items():
-        print(f"The model that {title}:", *(f"{v:7.1%}  {k}" for k, v in shares.items()), sep="\n")
+        print(f"The model that {title}:", *(f"{v:7.2f}  {k}" for k, v in shares.items()), sep="\n")
     print(f"See {output / 'shortcut.png'}")

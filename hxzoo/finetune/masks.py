@@ -68,9 +68,8 @@ class Swapped(keras.utils.PyDataset):
         return int(rng.choice(alike) if len(alike) else donor)
 
     def sample(self, count: int) -> tuple[Iterator[tuple[np.ndarray, np.ndarray]], np.ndarray]:
-        """As `head_init.sample`, but of masked images and their copies.
+        """As `head_init.sample`, but of swapped copies, in which no shortcut is left to take up.
 
-        On the images alone, a head would take up their shortcuts; on the copies alone, the seams.
         A class without masks comes as it is.
         """
         rng = np.random.default_rng(self.dataset.seed)
@@ -81,11 +80,10 @@ class Swapped(keras.utils.PyDataset):
         parts = np.array_split(chosen, math.ceil(count / self.dataset.batch_size))
 
         def batch(part: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            images, masks, copies = self.swap(part, rng)
-            copies = _with_seams(copies, self.labels[part], masks[: len(part) // 2])
-            return np.concatenate([images, copies]), self.labels[np.tile(part, 2)]
+            (_, masks, copies), labels = self.swap(part, rng), self.labels[part]
+            return _with_seams(copies, labels, masks[: len(part) // 2]), labels
 
-        return map(batch, parts), np.ones(2 * count)
+        return map(batch, parts), np.ones(count)
 
 
 def _backgrounds(images: np.ndarray, masks: np.ndarray) -> np.ndarray:

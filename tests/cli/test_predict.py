@@ -60,7 +60,7 @@ def test_its_table_keeps_the_users_columns_and_holds_no_formula(colour_folder, p
     for options, answers in ((["--threshold", "1"], 0), (["--top", "2"], 2), ([], 1)):
         assert main(["predict", "scans.csv", "-p", preset, "-o", "a.csv", *options]) == 0
         rows = rows_of("a.csv")
-        assert [len(list(filter(None, row["prediction"].split("; ")))) for row in rows] == [
+        assert [len(list(filter(None, re.split(";'? ", row["prediction"])))) for row in rows] == [
             answers
         ] * 2
     assert not re.search(r"[\n,;]\"?[=+@-]", Path("a.csv").read_text("utf-8"))
