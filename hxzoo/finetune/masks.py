@@ -20,7 +20,6 @@ from hxzoo.typing import Tensor
 
 _SHARE = 4  # a batch gains one pair for this many images
 _OTHER_CLASS = 0.75  # were it all of them, the outside would tell what an image is not
-_WEIGHT = 0.2  # any more shrinks all logits, and costs accuracy on real lesions
 _MOST = 0.7  # of an image's area
 _FEATHER = 1 / 64  # of an image's side
 
@@ -117,4 +116,4 @@ def _with_seams(images: np.ndarray, labels: np.ndarray, masks: np.ndarray) -> np
 
 def swap_loss(logits: Tensor, pairs: int) -> Tensor:
     """The smooth L1 distance between the logits of a batch's masked images and of their copies."""
-    return _WEIGHT * ops.mean(keras.losses.huber(logits[-2 * pairs : -pairs], logits[-pairs:]))
+    return ops.mean(keras.losses.huber(logits[-2 * pairs : -pairs], logits[-pairs:]))
