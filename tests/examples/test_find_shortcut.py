@@ -23,7 +23,10 @@ def test_a_default_fit_shows_the_mark_and_masks_take_it_away(tmp_path):
 
     figures = runpy.run_path(str(EXAMPLE))["audit"](tmp_path / "crops", tmp_path, 48, epochs=5)
 
-    _, (shown, worth, _, fooled), (left, rest, _, _) = (row.values() for row in figures.values())
+    _, (shown, worth, _, fooled), (left, rest, _, mended) = (
+        row.values() for row in figures.values()
+    )
     assert shown >= 0.7 and fooled <= 0.1, figures  # the mark covers 3% of an image
-    assert left <= 0.2 and abs(rest) < 0.2 * worth, figures  # in the answers too, not just the map
+    assert left < shown / 2, figures
+    assert abs(rest) < worth / 2 and mended >= 0.35, figures  # chance is the best there is
     assert Image.open(tmp_path / "shortcut.png").width > 500

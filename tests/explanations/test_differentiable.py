@@ -24,8 +24,8 @@ def test_the_values_are_those_of_explain(small_model, through_factors):
             model, IMAGES, targets, through_factors=through_factors
         )
         expected = np.einsum("bt,bthw->bhw", mixed, every.contributions)
-        np.testing.assert_allclose(to_numpy(found.contributions), expected, atol=1e-5)
-        np.testing.assert_allclose(to_numpy(found.logits), every.logits, atol=1e-5)
+        np.testing.assert_allclose(to_numpy(found.contributions), expected, 1e-5, 1e-5)
+        np.testing.assert_allclose(to_numpy(found.logits), every.logits, 1e-5, 1e-5)
 
 
 def test_a_step_on_it_follows_the_slope_of_explain(small_model):

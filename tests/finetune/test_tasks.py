@@ -44,7 +44,9 @@ def test_a_trained_head_is_never_renamed(small_model):
     assert (trained.predict(IMAGES).argmax(1) == LABELS).all()
 
 
-@pytest.mark.parametrize("names", [("10", "9", "2"), ("1", "2", "3"), ("2", "0", "1")])
+@pytest.mark.parametrize(
+    "names", [("10", "9", "2"), *(pytest.param(x, marks=only_once) for x in ("123", "201"))]
+)
 def test_names_that_look_like_numbers(names, tmp_path):
     model = new_head(3)
     model.fit(IMAGES, [names[label] for label in LABELS], verbose=0)
@@ -98,7 +100,9 @@ def test_a_loss_of_probabilities_is_refused(small_model):
         small_model().compile(loss="kl_divergence")
 
 
-@pytest.mark.parametrize("task", ["two classes", "one logit", "two findings"])
+@pytest.mark.parametrize(
+    "task", ["two classes", pytest.param("one logit", marks=only_once), "two findings"]
+)
 def test_kerass_metrics_agree_with_scikit_learn(task, tmp_path):
     rng = np.random.default_rng(1)
     images = rng.integers(0, 256, (80, 1, 1, 3)) * np.ones((1, 16, 16, 1), "uint8")

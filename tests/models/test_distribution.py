@@ -114,7 +114,7 @@ def test_two_devices_train_as_one(folder):
     assert_same(folder, "devices", "classifier")
     assert_same(folder, "devices", "tree")
     tree = np.load(folder / "one-tree.npz")
-    assert sum(tree[key] for key in tree if "flips" in key) > 0
+    assert np.ptp(tree["logits"], axis=0).any()  # a tree that tells images apart
 
 
 def test_two_processes_train_as_one(folder):

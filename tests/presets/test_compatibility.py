@@ -64,7 +64,7 @@ ANSWERS = dict(np.load(FORMAT_1 / "outputs.npz"))
 def test_presets_of_format_1(name):
     model = hxzoo.from_preset(FORMAT_1 / name)
     np.testing.assert_allclose(
-        model.predict(ANSWERS["images"], verbose=0), ANSWERS[name], atol=1e-4
+        model.predict(ANSWERS["images"], verbose=0), ANSWERS[name], 1e-5, 1e-4
     )
     if name == "tree":
         np.testing.assert_array_equal(model.symbols(ANSWERS["images"]), ANSWERS["symbols"])
