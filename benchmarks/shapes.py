@@ -16,6 +16,7 @@ def size_tasks() -> dict[Any, Any]:
     tasks = {}
     for batch, side in ((1, 32), (64, 32), (1, 160), (64, 160), (1, 512)):
         model = hxzoo.from_preset("phbcos_resnet_tiny_n3_imagenette", image_size=side)
+        model.recipe.alignment = 0
         images = _RNG.integers(0, 256, (batch, side, side, 3), "uint8")
         row = f"batch {batch}, {side} px"
         tasks[row, "predict"] = partial(model.predict, images)
@@ -32,6 +33,7 @@ def algebra_tasks() -> dict[Any, Any]:
     for build, batch, n in ((hxzoo.models.DenseNet, 8, 4), (hxzoo.models.ResNet, 32, 3)):
         for title, options in (("n = 1", {}), ("hypercomplex", {"n": n})):
             model = build(dtype="auto", **options)
+            model.recipe.alignment = 0
             images = _RNG.integers(0, 256, (batch, *model.image_size, 3), "uint8")
             name = f"{build.__name__} (n = {n}), batch {batch}"
             tasks[f"{name}, predict", title] = partial(model.predict, images)

@@ -22,7 +22,7 @@ from hxzoo.finetune import compiling, fitting
 from hxzoo.finetune.examples import Examples
 from hxzoo.finetune.recipe import Recipe
 from hxzoo.graph.inference import compiled, in_passes, pass_size
-from hxzoo.graph.walk import operations, tap
+from hxzoo.graph.walk import operations
 from hxzoo.layers import mode
 from hxzoo.models import measuring
 from hxzoo.models.head import Head
@@ -367,7 +367,7 @@ class Classifier(keras.Model):
                 x = inputs.as_dataset(x).with_levels(self.levels).for_inference(self.image_size)
             with distribution.whole_batches():
                 return super().predict(x, batch_size, verbose, steps, callbacks)
-        run = compiled(self, "logits", self._logits)
+        run = compiled(self, "predict", lambda images: self(images, training=False))
         passes = self.passes(run, x, batch_size, "Predicting" if verbose else None)
         return np.concatenate([logits for [logits] in passes])
 
@@ -422,11 +422,6 @@ class Classifier(keras.Model):
     def fit_familiarity(self, images: Images, held_out: Images | None = None) -> None:
         """Learn what training `images` are like, so that 98% of them and of `held_out` pass."""
         self.reliability = measuring.familiarised(self, images, held_out)
-
-    def _logits(self, images: Tensor) -> Tensor:
-        if type(self) is Classifier and self.encoding and not self.pending:
-            return tap(self, images, lambda *_: None)  # the same, in less memory
-        return self(images, training=False)
 
     def passes(
         self,
