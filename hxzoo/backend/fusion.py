@@ -6,6 +6,7 @@ compiles only these few small functions, for any shape, and keeps them on the di
 """
 
 import functools
+import sys
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -47,7 +48,13 @@ def _call(function: Callable[..., Any], step: tuple[Any, ...], *inputs: torch.Te
 
 
 @functools.cache
+def _announce() -> None:
+    print("hxzoo: compiling the bfloat16 kernels, which stay on the disk.", file=sys.stderr)
+
+
+@functools.cache
 def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    _announce()
     # These functions are pure. Checking Keras's globals at each call would cost more than they do.
     options = {"guard_filter_fn": torch.compiler.skip_guard_on_globals_unsafe}
     best = torch.compile(function, dynamic=True, options=options)

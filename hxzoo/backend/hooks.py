@@ -118,7 +118,8 @@ def nested_gradient(
     with torch.enable_grad():
         x = x.detach().requires_grad_()
         scalar, extra = function(x)
-        return torch.autograd.grad(scalar, x, create_graph=nested)[0], extra
+        with winograd.by_inputs_only():
+            return torch.autograd.grad(scalar, x, create_graph=nested)[0], extra
 
 
 def with_derivative(

@@ -1,6 +1,8 @@
 """Choosing Keras's backend, which has to happen before Keras is imported."""
 
 import contextlib
+import gc
+import importlib
 import json
 import os
 import sys
@@ -10,6 +12,7 @@ from pathlib import Path
 
 BACKENDS = ("torch", "tensorflow", "jax")
 """Best first, on a CPU."""
+_UNUSED = ("matplotlib.pyplot", "pandas", "scipy.signal", "sklearn")  # which Keras does without
 
 
 def choose_backend() -> None:
@@ -35,3 +38,25 @@ def choose_backend() -> None:
             f"KERAS_BACKEND is {name!r}, which is not installed. Run `pip install {name}`.",
             stacklevel=3,
         )
+
+
+def start_quickly() -> None:
+    """Import Keras in a process that is hxzoo's own, and has no use for the other backends.
+
+    Keras would import each that is installed, and more. JAX keeps its compiled programs on disk.
+    """
+    if "keras" in sys.modules:
+        return
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "hxzoo", "jax").expanduser()
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    others = {*BACKENDS, *_UNUSED} - {os.environ.get("KERAS_BACKEND"), *sys.modules}
+    sys.modules.update(dict.fromkeys(others))  # type: ignore[arg-type]
+    gc.disable()  # importing makes a million objects, and no garbage
+    try:
+        importlib.import_module("keras")
+    finally:
+        gc.freeze()
+        gc.enable()
+        for name in others:
+            del sys.modules[name]

@@ -5,15 +5,20 @@ which makes 36 matrix products (Lavin and Gray, 2016). oneDNN has no such kernel
 float32 its rounding error is about twice a direct convolution's.
 """
 
+import contextlib
 import functools
+from collections.abc import Iterator
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 import torch
+from torch.nn.functional import pad
 
 _POINTS = (0, 1, -1, 0.5, -2)  # and infinity; these round least (Barabasz et al., 2020)
 _LEAST_CHANNELS, _LEAST_TILES = 48, 48  # with fewer, the transforms cost more than is saved
 _TILES_A_PASS = 256
+_BY_KERNELS: ContextVar[bool] = ContextVar("hxzoo_by_kernels", default=True)
 
 
 def constant(kernel: torch.Tensor) -> torch.Tensor:
@@ -22,12 +27,22 @@ def constant(kernel: torch.Tensor) -> torch.Tensor:
     return kernel
 
 
+@contextlib.contextmanager
+def by_inputs_only() -> Iterator[None]:
+    """The scope of a backward pass that wants no kernel's gradient. Torch does not tell us."""
+    token = _BY_KERNELS.set(False)
+    try:
+        yield
+    finally:
+        _BY_KERNELS.reset(token)
+
+
 def pays(x: torch.Tensor, kernel: torch.Tensor) -> bool:
-    """Whether `convolve` suits these, and is quicker. It has no gradient for the kernel."""
+    """Whether `convolve` suits these, and is quicker."""
     return (
         x.is_cpu
         and x.dtype == kernel.dtype == torch.float32
-        and not (kernel.requires_grad or torch.compiler.is_compiling() or torch.jit.is_tracing())
+        and not (torch.compiler.is_compiling() or torch.jit.is_tracing())
         and min(kernel.shape[2:]) >= _LEAST_CHANNELS
         and x.shape[0] * (x.shape[1] // 4) * (x.shape[2] // 4) >= _LEAST_TILES
     )
@@ -43,15 +58,28 @@ class _Convolution(torch.autograd.Function):
 
     @staticmethod
     def forward(x: torch.Tensor, kernel: torch.Tensor, adjoint: bool) -> torch.Tensor:
-        return _by_tiles(x, _transformed(kernel, adjoint))
+        return _by_tiles(x, _transformed(kernel, adjoint))[0]
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: torch.Tensor) -> None:
-        _, ctx.kernel, ctx.adjoint = inputs
+        x, ctx.kernel, ctx.adjoint = inputs
+        ctx.save_for_backward(x if ctx.kernel.requires_grad else None)
 
     @staticmethod
     def backward(ctx: Any, upstream: torch.Tensor) -> tuple[Any, ...]:
-        return _Convolution.apply(upstream, ctx.kernel, not ctx.adjoint), None, None
+        kernel, back = ctx.kernel, not ctx.adjoint
+        if not (ctx.needs_input_grad[1] and _BY_KERNELS.get()):
+            return _Convolution.apply(upstream, kernel, back), None, None
+        [x] = ctx.saved_tensors
+        if torch.is_grad_enabled():  # these gradients will be differentiated in turn
+            to_x = _Convolution.apply(upstream, kernel, back)
+            first, second = (t.permute(0, 3, 1, 2) for t in (upstream, x))
+            shape = (x.shape[-1], upstream.shape[-1], 3, 3)
+            to_kernel = torch.nn.grad.conv2d_weight(first, shape, second, padding=1)
+            return to_x, _turned(to_kernel.permute(2, 3, 1, 0), back), None
+        to_x, products = _by_tiles(upstream, _transformed(kernel, back), x)
+        to_kernel = _on_both_axes(_matrices()[1].T, products).view(3, 3, *products.shape[1:])
+        return to_x, _turned(to_kernel, back), None
 
     @staticmethod
     def vmap(info: Any, axes: tuple[Any, ...], x: torch.Tensor, *rest: Any) -> tuple[Any, int]:
@@ -76,27 +104,46 @@ def _on_both_axes(matrix: torch.Tensor, tiles: torch.Tensor) -> torch.Tensor:
     return matrix @ (matrix @ tiles.reshape(side, -1)).view(rows, side, -1)
 
 
+def _turned(kernel: torch.Tensor, adjoint: bool) -> torch.Tensor:
+    return kernel.flip(0, 1).mT if adjoint else kernel
+
+
 def _transformed(kernel: torch.Tensor, adjoint: bool) -> torch.Tensor:
     """The kernel's (36, C, F) values."""
     known = getattr(kernel, "winograd_transforms", {})
     if adjoint not in known:
-        turned = kernel.flip(0, 1).mT if adjoint else kernel
+        turned = _turned(kernel, adjoint)
         known[adjoint] = _on_both_axes(_matrices()[1], turned).view(36, *turned.shape[2:])
     return known[adjoint]
 
 
-def _by_tiles(x: torch.Tensor, kernel: torch.Tensor) -> torch.Tensor:
+def _by_tiles(
+    x: torch.Tensor, kernel: torch.Tensor, dual: torch.Tensor | None = None
+) -> tuple[torch.Tensor, Any]:
+    """The convolution y, and the gradient of ⟨y, `dual`⟩ by the transformed `kernel`."""
     count, height, width, channels = x.shape
     rows, columns = -(-height // 4), -(-width // 4)
-    margins = (0, 0, 1, 4 * columns + 1 - width, 1, 4 * rows + 1 - height)
+    below, right = 4 * rows - height, 4 * columns - width
     inward, _, outward = _matrices()
     y = x.new_empty(count, rows, 4, columns, 4, kernel.shape[-1])
+    gradient = None
+    if dual is not None:
+        dual = pad(dual, (0, 0, 0, right, 0, below)) if below or right else dual
+        dual, gradient = dual.reshape(y.shape), torch.zeros_like(kernel)
     band = max(_TILES_A_PASS // columns, 1)
     group = max(band // rows, 1)
-    for images, results in zip(x.split(group), y.split(group), strict=True):
-        tiles = torch.nn.functional.pad(images, margins).unfold(1, 6, 4).unfold(2, 6, 4)
-        for part, result in zip(tiles.split(band, 1), results.split(band, 1), strict=True):
-            values = _on_both_axes(inward, part.permute(4, 5, 0, 1, 2, 3))
-            products = _on_both_axes(outward, values.view(36, -1, channels) @ kernel)
-            result.copy_(products.view(4, 4, *part.shape[:3], -1).permute(2, 3, 0, 4, 1, 5))
-    return y.view(count, 4 * rows, 4 * columns, -1)[:, :height, :width].contiguous()
+    for first in range(0, count, group):
+        images = pad(x[first : first + group], (0, 0, 1, right + 1, 1, below + 1))
+        tiles = images.unfold(1, 6, 4).unfold(2, 6, 4).permute(4, 5, 0, 1, 2, 3)
+        for top in range(0, rows, band):
+            part, place = (
+                tiles[:, :, :, top : top + band],
+                np.s_[first : first + group, top : top + band],
+            )
+            values = _on_both_axes(inward, part).view(36, -1, channels)
+            products = _on_both_axes(outward, values @ kernel)
+            y[place] = products.view(4, 4, *part.shape[2:5], -1).permute(2, 3, 0, 4, 1, 5)
+            if dual is not None and gradient is not None:
+                duals = _on_both_axes(outward.T, dual[place].permute(2, 4, 0, 1, 3, 5))
+                gradient.baddbmm_(values.mT, duals.view(36, -1, kernel.shape[-1]))
+    return y.view(count, 4 * rows, 4 * columns, -1)[:, :height, :width].contiguous(), gradient

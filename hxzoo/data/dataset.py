@@ -138,6 +138,10 @@ class Dataset(keras.utils.PyDataset):
             return self.augment.mix_batch(images, targets, rng)
         return images, self.labels[order]
 
+    def rows(self, index: int) -> list[int]:
+        """The examples that a batch holds in the present epoch."""
+        return self._examples(self.epoch, index)[1]
+
     def _read(self, epoch: int, index: int) -> tuple[list[int], np.ndarray]:
         """A batch's examples and images. If batches are asked for in turn, start on the next."""
         last, self._last = self._last, index

@@ -1,9 +1,9 @@
-"""The one way in. No other module asks what kind of thing a user's images are."""
+"""The one way in: from a user's images, of any kind, to a dataset or to batches."""
 
 import copy
 import itertools
 import os
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
@@ -13,25 +13,17 @@ import numpy as np
 from PIL import Image
 
 from hxzoo.backend.hooks import to_numpy
-from hxzoo.data import copies, decoding, sources
+from hxzoo.data import copies, kinds, sources
 from hxzoo.data.augment import Augment
 from hxzoo.data.columns import Options
 from hxzoo.data.dataset import Dataset
 from hxzoo.data.groups import refuse_parted
 from hxzoo.data.images import Size, as_images, is_paths, resize_batch
+from hxzoo.data.kinds import is_array
 from hxzoo.data.labels import clean_name
 from hxzoo.data.levels import Levels
 from hxzoo.data.splits import is_held_out
 from hxzoo.typing import Images, Ints, Labels, Tensor
-
-MAX_STREAM_BYTES = 2**31
-"""The most of a stream that is read into memory, where its images are needed in any order."""
-
-_AT_ONCE = 32
-_OVERHEAD_BYTES = 2**13  # counted for each image, so that an endless stream of tiny ones ends soon
-_SAMPLED_FROM = 200_000
-_ONE = str | os.PathLike | Image.Image  # one image that is no array
-_EMPTY = "There are no images. A generator can be read only once."
 
 
 def load(
@@ -102,7 +94,7 @@ def load(
     elif split:
         raise ValueError(f"Arrays, lists and streams have no splits. Received: {split=}")
     else:
-        found = _in_memory(*_unpaired(source), choices["group_column"])
+        found = _in_memory(*kinds.unpaired(source), choices["group_column"])
         if found.labels is not None and (names := class_names_of(source)):
             found = found.with_class_names(names)
         if found.kind == "files":  # there it names a DICOM attribute
@@ -191,16 +183,16 @@ def image_batches(
 
 def image_parts(x: Images, levels: Levels | None = None) -> Iterator[np.ndarray | Dataset]:
     """Yield the images of `x` as they are given: as one array or dataset, or a stream's several."""
-    x, empty = _unpaired(x)[0], True
-    for part in _parts(x) if _comes_in_turn(x) else [x]:
+    x, empty = kinds.unpaired(x)[0], True
+    for part in kinds.parts(x) if kinds.comes_in_turn(x) else [x]:
         empty = False
         if is_array(part):
-            yield _numbers(part)
+            yield kinds.numbers(part)
         else:
             yield (dataset := as_dataset(part).with_levels(levels))
             levels = dataset.levels
     if empty:
-        raise ValueError(_EMPTY)
+        raise ValueError(kinds.EMPTY)
 
 
 def sample(
@@ -214,18 +206,20 @@ def sample(
     Args:
         size: at which a dataset is to give its images.
     """
-    x = _unpaired(x)[0]
-    if _comes_in_turn(x):
+    x = kinds.unpaired(x)[0]
+    if kinds.comes_in_turn(x):
         kept: list[Any] = []
-        images = (image for part in _parts(x, endless=True) for image in part)
-        for seen, image in enumerate(itertools.islice(images, max(count, _SAMPLED_FROM))):
-            count = min(count, max(MAX_STREAM_BYTES // 2 // _bytes(image), len(kept), 1))
+        images = (image for part in kinds.parts(x, endless=True) for image in part)
+        for seen, image in enumerate(itertools.islice(images, max(count, kinds.SAMPLED_FROM))):
+            count = min(
+                count, max(kinds.MAX_STREAM_BYTES // 2 // kinds.bytes_of(image), len(kept), 1)
+            )
             if (place := seen if seen < count else rng.integers(seen + 1)) < count:
-                kept[place : place + 1] = [_own(image)]
+                kept[place : place + 1] = [kinds.own(image)]
         if not (x := kept):
-            raise ValueError(_EMPTY)
+            raise ValueError(kinds.EMPTY)
     if is_array(x):
-        array = _numbers(x)
+        array = kinds.numbers(x)
         return array[rng.permutation(len(array))[:count]]
     dataset = as_dataset(x).for_inference(size)
     source = dataset.source.take(rng.permutation(dataset.num_examples)[:count])
@@ -233,36 +227,12 @@ def sample(
     return Dataset(bare, dataset.image_size, dataset.batch_size, workers=dataset.threads)
 
 
-def is_array(x: object) -> bool:
-    """Whether `x` is a batch of numbers: an array, a tensor, or a list of them of one shape."""
-    if isinstance(x, list | tuple):
-        if _is_examples(x) or any(isinstance(item, _ONE) for item in x):
-            return False
-        return len({tuple(np.shape(item)) for item in x}) <= 1
-    if isinstance(x, np.ndarray):
-        return x.dtype.kind not in "OSU"
-    return keras.ops.is_tensor(x) or (hasattr(x, "__array__") and np.ndim(x) > 1)  # type: ignore[call-overload]
-
-
-def is_stream(x: object) -> bool:
-    """Whether `x` gives batches in turn, as a torch loader, a `tf.data` set or a generator does."""
-    whole = isinstance(x, str | bytes | os.PathLike | Collection | Dataset)
-    return isinstance(x, Iterable) and not (whole or hasattr(x, "__array__"))
-
-
-def is_endless(stream: object) -> bool:
-    """Whether a Keras or TensorFlow dataset says that it repeats for ever."""
-    if isinstance(stream, keras.utils.PyDataset):
-        return stream.num_batches is None
-    return hasattr(stream, "cardinality") and int(stream.cardinality()) == -1
-
-
 def peek(stream: Iterable[object], images: int) -> tuple[Iterable[object], Dataset]:
     """The stream, still whole, and a dataset of its first batches, up to about this many images."""
     seen, count = [], 0
     for batch in stream:
         seen.append(copy.deepcopy(batch) if isinstance(stream, Iterator) else batch)
-        count += len(_unpacked(batch)[0])
+        count += len(kinds.unpacked(batch)[0])
         if count >= images:
             break
     if isinstance(stream, Iterator):  # Keras takes a generator, and no other iterator
@@ -286,88 +256,16 @@ def batches_or_dataset(stream: Any) -> Iterable[object]:
     if isinstance(stream, Iterator):
         stream = (item for item in itertools.chain(first, stream))
     if not first:
-        raise ValueError(_EMPTY)
+        raise ValueError(kinds.EMPTY)
     given = first[0][0] if isinstance(first[0], tuple | list) else first[0]
-    images = _unpacked(first[0])[0]
+    images = kinds.unpacked(first[0])[0]
     is_batch = isinstance(images, np.ndarray) and images.shape == tuple(np.shape(given))
     return stream if is_batch else load(stream)
 
 
-def _is_examples(x: object) -> bool:
-    """Whether `x` is a list of pairs (image, label), or an indexed set of them such as torch's."""
-    if isinstance(x, list | tuple):
-        pair = x[0] if x and isinstance(x[0], list | tuple) and len(x[0]) == 2 else [None]
-        return isinstance(pair[0], _ONE) or len(getattr(pair[0], "shape", ())) > 1
-    indexed = isinstance(x, Sized) and hasattr(x, "__getitem__")
-    return indexed and not isinstance(x, Iterable) and not hasattr(x, "__array__")
-
-
-def _comes_in_turn(x: object) -> bool:
-    return is_stream(x) or _is_examples(x)
-
-
-def _unpaired(x: Any) -> tuple[Any, Any]:
-    """The images and any labels. Two paths, or two images, are no such pair."""
-    if not (isinstance(x, tuple) and len(x) == 2) or isinstance(x[1], _ONE):
-        return x, None
-    alike = all(hasattr(part, "shape") for part in x) and len(x[0].shape) == len(x[1].shape) > 1
-    return (x, None) if alike else x
-
-
-def _unpacked(item: Any) -> tuple[Any, Any]:
-    """The batch of images and any labels in an item of a stream, which may be a single example."""
-    if isinstance(item, Mapping):
-        raise ValueError(
-            f"A stream must give images or (images, labels). Received a dict of {list(item)}."
-        )
-    images, labels = item, None
-    if isinstance(item, tuple | list) and not (len(item) > 1 and _is_image(item[1], item[0])):
-        images, labels = keras.utils.unpack_x_y_sample_weight(item)[:2]
-    labels = None if labels is None else _numbers(labels)
-    images = _numbers(images) if is_array(images) else images
-    if isinstance(images, np.ndarray) and images.dtype.kind in "OSU":
-        images = images.tolist()
-    elif isinstance(images, np.ndarray) and images.ndim in (2, 3):
-        grey_batch = images.ndim == 3 and images.shape[-1] > 4
-        if not grey_batch or (labels is not None and labels.ndim == 0):
-            return images[None], None if labels is None else labels[None]
-    if isinstance(images, _ONE):
-        return [images], None if labels is None else labels[None]
-    return images, labels
-
-
-def _is_image(second: Any, first: Any) -> bool:
-    """Whether the second thing in a list is another image, and not the label of the first."""
-    if isinstance(second, str):
-        return isinstance(first, str | os.PathLike) and decoding.is_image(second)
-    ranks = {len(getattr(x, "shape", ())) for x in (first, second)}
-    return isinstance(second, _ONE) or ranks in ({2}, {3})
-
-
-def _read(stream: Any, endless: bool = False) -> Iterator[tuple[Any, Any]]:
-    if not endless and is_endless(stream):
-        raise ValueError("This dataset has no end. Take a part of it.")
-    if not isinstance(stream, Iterable):
-        return (_unpacked(stream[i]) for i in range(len(stream)))
-    return map(_unpacked, stream)
-
-
-def _parts(stream: Any, endless: bool = False) -> Iterator[Any]:
-    """A stream's images. Those that come one by one are put together, as that is far quicker."""
-    batches = (images for images, _ in _read(stream, endless))
-    for single, run in itertools.groupby(batches, lambda images: len(images) == 1):
-        if not single:
-            yield from run
-            continue
-        images = (_own(image) for (image,) in run)
-        for first in images:  # files are one data set, whose depth is decided once
-            more = _SAMPLED_FROM if is_paths(first) else _AT_ONCE - 1
-            yield [first, *itertools.islice(images, more)]
-
-
 def _in_memory(images: Any, labels: Any, keyword: str | Literal[False] | None) -> sources.Source:
-    if _comes_in_turn(images):
-        images, found = _gathered(images)
+    if kinds.comes_in_turn(images):
+        images, found = kinds.gathered(images)
         labels = found if labels is None else labels
     elif isinstance(images, Image.Image):
         images = [images]
@@ -381,7 +279,7 @@ def _in_memory(images: Any, labels: Any, keyword: str | Literal[False] | None) -
         source = as_dataset(images).source
         return replace(source, groups=None) if keyword is False else source
     if is_array(images):
-        return sources.from_arrays(_numbers(images), labels)
+        return sources.from_arrays(kinds.numbers(images), labels)
     if isinstance(images, Mapping | bytes) or not isinstance(images, Iterable):
         raise TypeError(
             "Images must be an array, files, a folder, a dataset or a stream. "
@@ -390,42 +288,6 @@ def _in_memory(images: Any, labels: Any, keyword: str | Literal[False] | None) -
     items = list(images)
     if is_paths(items):
         return sources.from_files(items, labels, keyword)
-    return sources.from_images([x if isinstance(x, _ONE) else to_numpy(x) for x in items], labels)
-
-
-def _gathered(stream: Any) -> tuple[list[Any], Any]:
-    """All the images of a stream, and its labels."""
-    images: list[Any] = []
-    labels, size = [], 0
-    for part, known in _read(stream):
-        images += map(_own, part)
-        labels += [] if known is None else [known.copy()]
-        size += sum(map(_bytes, part))
-        if size > MAX_STREAM_BYTES:
-            raise ValueError(
-                f"This call holds a stream in memory, and this one has over {len(images) - 1:,} "
-                "images, or no end. Pass a part of it, or a folder or a table of files."
-            )
-    if not images:
-        raise ValueError(_EMPTY)
-    return images, np.concatenate(labels) if labels else None
-
-
-def _numbers(x: Any) -> np.ndarray:
-    """As `to_numpy`, for a list of tensors too. TensorFlow's strings of bytes become text."""
-    if isinstance(x, list | tuple) and x and keras.ops.is_tensor(x[0]):
-        x = [to_numpy(item) for item in x]
-    array = to_numpy(x)
-    if array.dtype.kind in "OS" and array.size and isinstance(array.flat[0], bytes):
-        return np.strings.decode(array.astype("S"), "utf-8")
-    return array
-
-
-def _own(image: Any) -> Any:
-    """A loader may write its next batch over the last."""
-    return image.copy() if isinstance(image, np.ndarray) else image
-
-
-def _bytes(image: Any) -> int:
-    pillow = 4 * image.width * image.height if isinstance(image, Image.Image) else 0
-    return max(getattr(image, "nbytes", pillow), _OVERHEAD_BYTES)
+    return sources.from_images(
+        [x if isinstance(x, kinds.ONE) else to_numpy(x) for x in items], labels
+    )

@@ -5,7 +5,8 @@ from dataclasses import replace
 import keras
 import numpy as np
 
-from hxzoo.data.inputs import as_dataset, image_batches, is_stream
+from hxzoo.data.inputs import as_dataset, image_batches
+from hxzoo.data.kinds import is_stream
 from hxzoo.explanations.checks import check_model
 from hxzoo.explanations.explanation import Explanation
 from hxzoo.explanations.linear import explain

@@ -7,6 +7,7 @@ from keras import ops
 
 from hxzoo.backend import hooks
 from hxzoo.explanations.checks import check_model
+from hxzoo.graph.walk import tap
 from hxzoo.layers import mode
 from hxzoo.typing import Tensor
 
@@ -18,11 +19,13 @@ class ExplanationTensors(NamedTuple):
         logits: (B, classes), all the model's outputs.
         encoded: (B, H, W, 6), the images as [r, g, b, 1 − r, 1 − g, 1 − b].
         weights: (B, H, W, 6), the row.
+        activations: the output of the `layer` that was asked for, if any.
     """
 
     logits: Tensor
     encoded: Tensor
     weights: Tensor
+    activations: Tensor = None
 
     @property
     def contributions(self) -> Tensor:
@@ -31,7 +34,12 @@ class ExplanationTensors(NamedTuple):
 
 
 def differentiable_explanation(
-    model: keras.Model, images: Tensor, targets: Tensor = None, *, through_factors: bool = True
+    model: keras.Model,
+    images: Tensor,
+    targets: Tensor = None,
+    *,
+    through_factors: bool = True,
+    layer: keras.Layer | None = None,
 ) -> ExplanationTensors:
     """What `explain` computes, as tensors with a gradient by the model's weights.
 
@@ -44,6 +52,7 @@ def differentiable_explanation(
             one class and −1 for another. By default each image's prediction.
         through_factors: False leaves out the part of the gradient that passes through the dynamic
             factors, which saves nearly half of the work.
+        layer: one of the model's, whose output the loss needs too.
 
     Raises:
         ValueError: if the model has no exact explanations of images.
@@ -60,9 +69,12 @@ def differentiable_explanation(
     images = ops.convert_to_tensor(images)
     encoded = encoding(images)
 
-    def run(x: Tensor, hold: object) -> Tensor:
+    def run(x: Tensor, hold: object) -> list[Tensor]:
+        """The logits, and the output of `layer`."""
+        seen: list[Tensor] = []
         with mode.using(gradient="nested", encoded=x, hold=hold):
-            return model(images, training=False)
+            y = tap(model, images, lambda one, _, y: seen.append(y) if one is layer else None)
+        return [y, *seen[:1]]
 
     factors: list[Tensor] = []
 
@@ -71,15 +83,16 @@ def differentiable_explanation(
         return factor
 
     # The second pass is linear in its input, with the first one's factors.
-    logits = run(encoded, record) if through_factors else None
+    first = run(encoded, record) if through_factors else None
     hold = (lambda _: factors.pop(0)) if through_factors else ops.stop_gradient
 
-    def total(x: Tensor) -> tuple[Tensor, Tensor]:
-        y = run(x, hold)
+    def total(x: Tensor) -> tuple[Tensor, list[Tensor]]:
+        y, *_ = outputs = run(x, hold)
         rows = ops.argmax(y, axis=-1) if targets is None else ops.convert_to_tensor(targets)
         if len(rows.shape) == 1:
             rows = ops.equal(ops.cast(rows, "int32")[:, None], ops.arange(y.shape[-1]))
-        return ops.sum(y * ops.cast(rows, y.dtype)), y
+        return ops.sum(y * ops.cast(rows, y.dtype)), outputs
 
-    weights, y = hooks.nested_gradient(total, encoded)
-    return ExplanationTensors(y if logits is None else logits, encoded, weights)
+    weights, second = hooks.nested_gradient(total, encoded)
+    logits, *activations = first or second
+    return ExplanationTensors(logits, encoded, weights, *activations)

@@ -11,6 +11,8 @@ from hxzoo.typing import Tensor
 _SHARE = 5  # one image in this many is explained
 _RATIO = 0.3  # the weight of the second term
 _BLUR = 9
+_STRAY = 4  # the weight of `stray_evidence`
+_MARGIN = 0.3  # logits
 _CLASSES = 10  # past this many, the mean cross-entropy shrinks, and so does this loss
 
 
@@ -26,8 +28,12 @@ def alignment_loss(
     rows, classes = target_rows(labels, logits)[first], logits.shape[-1]
     absent = 1 - rows
     contrast = rows - absent / ops.maximum(ops.sum(absent, axis=1, keepdims=True), 1)
-    why = differentiable_explanation(model, images[first], contrast, through_factors=False)
-    losses = misalignment(why.weights, why.encoded)
+    head = model.head
+    why = differentiable_explanation(
+        model, images[first], contrast, through_factors=False, layer=head.conv
+    )
+    evidence = head.logits(why.activations) - head.logits.bias
+    losses = misalignment(why.weights, why.encoded) + _STRAY * stray_evidence(evidence, rows)
     if weights is not None:
         losses *= ops.cast(ops.reshape(weights, (-1,))[first], losses.dtype)
     return ops.mean(losses) * min(_CLASSES / classes, 1)
@@ -52,6 +58,16 @@ def misalignment(weights: Tensor, encoded: Tensor) -> Tensor:
     along = ops.sum(weights * encoded / _norm(encoded, -1), whole, keepdims=True)
     ratio = along / ops.sum(norms, whole, keepdims=True)
     return ops.reshape(1 - shape + _RATIO * (1 - ratio), (-1,))
+
+
+def stray_evidence(evidence: Tensor, rows: Tensor) -> Tensor:
+    """How far the places of a map (B, h, w, classes) fail to speak against absent classes: (B,).
+
+    A logit is a mean over the image. So a network may keep all its evidence against a class in one
+    place, such as the top edge, and leave faint evidence for that class everywhere else.
+    """
+    absent = ops.cast(rows == 0, evidence.dtype)[:, None, None]
+    return ops.mean(ops.relu(evidence + _MARGIN) * absent, axis=(1, 2, 3))
 
 
 def _norm(x: Tensor, axis: int | tuple[int, ...]) -> Tensor:

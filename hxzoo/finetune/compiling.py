@@ -51,7 +51,7 @@ class Compiled:
     def __init__(self) -> None:
         self.given: dict[str, Any] = {}
         self.recipe: dict[str, Any] = {}
-        self.losses = Losses()
+        self.losses, self.on_maps = Losses(), False
 
     def arguments(self, model: keras.Model, given: dict[str, Any]) -> dict[str, Any]:
         """The arguments of Keras's `compile`, for those that a user gave to the classifier's."""
@@ -102,7 +102,7 @@ class Compiled:
             self.losses, model.train_function = losses, None
 
     @contextlib.contextmanager
-    def running(self, model: keras.Model, pairs: int) -> Iterator[None]:
+    def running(self, model: keras.Model, pairs: int, on_maps: bool) -> Iterator[None]:
         """The scope of a `fit`. However that ends, the learning rate is the peak again.
 
         New batch norms take their first batch's variance whole. That of a B-cos layer can be
@@ -113,8 +113,10 @@ class Compiled:
         variances = [norm.moving_variance for norm in norms if model.recipe.adapt_norms]
         _replace_constant(variances, 1, 0)
         try:
+            self.on_maps = on_maps
             yield
         finally:
+            self.on_maps = False
             for muon in muons_of(model.optimizer):
                 muon.anneal(0, 0)
         _replace_constant(variances, 0, 1)  # if there was no step

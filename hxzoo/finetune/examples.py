@@ -11,7 +11,7 @@ import numpy as np
 
 from hxzoo import data
 from hxzoo.backend.hooks import to_numpy
-from hxzoo.data import distribution, inputs
+from hxzoo.data import distribution, inputs, kinds
 from hxzoo.data.labels import as_labels, balancing_weights, by_name_or_number, is_multi_label
 from hxzoo.data.levels import Levels
 from hxzoo.typing import Images, Labels, Tensor
@@ -31,20 +31,16 @@ class Examples:
     ) -> Self:
         """Open anything that `fit` takes. A dataset's classes are not yet the model's."""
         weights = None if weights is None else to_numpy(weights)
-        if (
-            inputs.is_stream(x)
-            and y is None
-            and inputs.is_stream(x := inputs.batches_or_dataset(x))
-        ):
+        if kinds.is_stream(x) and y is None and kinds.is_stream(x := inputs.batches_or_dataset(x)):
             return cls(_checked_stream(model, x), None, weights)
-        if not inputs.is_array(x) or y is None or to_numpy(y).dtype.kind in "OSU":
+        if not kinds.is_array(x) or y is None or to_numpy(y).dtype.kind in "OSU":
             dataset = inputs.as_dataset(x, y)
             if dataset.labels is None:
                 raise ValueError(
                     "These images come without labels. Pass them as `y`, put the images in one "
                     "folder for each class, or load a table with the columns `path` and `label`."
                 )
-            if inputs.is_array(x):
+            if kinds.is_array(x):
                 dataset = data.Dataset(dataset.source, augment="none")
             return cls(dataset, None, weights)
         images, labels = _images(model, x), by_name_or_number(to_numpy(y), model.class_names)

@@ -33,9 +33,9 @@ _BATCH = 32
 Batch = tuple[np.ndarray, np.ndarray]
 
 
-def sample(dataset: data.Dataset, size: Size | None) -> tuple[Iterator[Batch], np.ndarray]:
-    """Batches that take the classes in turn, and how many examples each of theirs stands for."""
-    classes = _classes(np.asarray(dataset.labels))
+def choose(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Examples that take the classes in turn, and how many examples each stands for."""
+    classes = _classes(labels)
     order = np.random.default_rng(0).permutation(len(classes))
     order = order[np.argsort(classes[order], kind="stable")]
     turns = np.arange(len(order)) - np.searchsorted(classes[order], classes[order])
@@ -43,8 +43,24 @@ def sample(dataset: data.Dataset, size: Size | None) -> tuple[Iterator[Batch], n
     stands_for = (
         np.bincount(classes)[classes[chosen]] / np.bincount(classes[chosen])[classes[chosen]]
     )
+    return chosen, stands_for
+
+
+def sample(dataset: data.Dataset, size: Size | None) -> tuple[Iterator[Batch], np.ndarray]:
+    """Batches of the examples that `choose` gives, and its weights."""
+    chosen, stands_for = choose(np.asarray(dataset.labels))
     source, size = dataset.source.take(chosen), dataset.image_size or size
     return iter(data.Dataset(source, size, _BATCH, workers=dataset.threads)), stands_for
+
+
+def feature_maps(model: keras.Model, batches: Iterable[Batch]) -> Iterator[Batch]:
+    """The batches, with the backbone's maps in place of their images."""
+    adapt = model.adapt_norms  # as in the steps that follow
+    run = compiled(model, ("maps", adapt), lambda x: model.backbone(x, training=adapt))
+    for images, labels in batches:
+        with distribution.alone():
+            maps = to_numpy(run(images))
+        yield maps, labels
 
 
 def initialise(
@@ -53,14 +69,10 @@ def initialise(
     weights: np.ndarray,
     class_weight: dict[int, float] | None,
 ) -> None:
-    """Set the head of a classifier from batches of (images, labels), with a weight an example."""
-    adapt = model.adapt_norms  # as in the steps that follow
-    run = compiled(model, ("maps", adapt), lambda x: model.backbone(x, training=adapt))
+    """Set the head of a classifier from batches of (maps, labels), with a weight an example."""
     maps: list[np.ndarray] = []
     means, targets = [], []
-    for images, labels in batches:
-        with distribution.alone():
-            found = to_numpy(run(images))
+    for found, labels in batches:
         means.append(found.mean(axis=(1, 2), dtype="float64"))
         maps += list(found[: max(_MAPS - len(maps), 0)])
         targets.append(as_rows(as_labels(labels, model.num_classes), model.num_classes))

@@ -20,12 +20,12 @@ from hxzoo.typing import Tensor
 
 _SHARE = 4  # a batch gains one pair for this many images
 _OTHER_CLASS = 0.75  # were it all of them, the outside would tell what an image is not
-_MOST = 0.7  # of an image's area
+_MOST, _WHOLE = 0.7, 0.99  # of an image's area
 _FEATHER = 1 / 64  # of an image's side
 
 
 class Swapped(keras.utils.PyDataset):
-    """The batches of `dataset`, each followed by `pairs` masked images and then by their copies."""
+    """The batches of `dataset`, each followed by `pairs` images and then by their copies."""
 
     def __init__(self, dataset: data.Dataset) -> None:
         super().__init__(workers=0)
@@ -44,45 +44,48 @@ class Swapped(keras.utils.PyDataset):
     def __getitem__(self, index: int) -> tuple[np.ndarray, np.ndarray]:
         images, labels = self.dataset[index]
         rng = np.random.default_rng([self.dataset.seed, self.dataset.epoch, index, 3])
-        chosen = rng.choice(self.masked, self.pairs, replace=len(self.masked) < self.pairs)
-        originals, masks, copies = self.swap(chosen, rng)
+        chosen = self._draw(self.pairs, rng)
+        originals, copies = self.swap(chosen, rng)
         more = self.labels[np.tile(chosen, 2)]
         more = as_rows(more, labels.shape[1]) if labels.ndim == 2 else more
-        images = _with_seams(images.astype("float32"), labels, masks)
         return np.concatenate([images, originals, copies]), np.concatenate([labels, more])
 
-    def swap(self, chosen: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
-        """Masked examples, their masks, and their copies with another image's outside."""
-        images, masks = self.dataset.examples(chosen, rng)
-        masks = np.nan_to_num(masks, nan=1)
-        donors, theirs = self.dataset.examples([self._donor(i, rng) for i in chosen], rng)
-        return images, masks, _blend(images, _backgrounds(donors, theirs), masks)
-
-    def _donor(self, example: int, rng: np.random.Generator) -> int:
-        """An image, mostly of another class; one with a mask, if that class has any."""
-        others = np.flatnonzero(self.kinds != self.kinds[example])
-        everyone = not len(others) or rng.random() > _OTHER_CLASS
-        donor = rng.integers(len(self.kinds)) if everyone else rng.choice(others)
-        alike = self.masked[self.kinds[self.masked] == self.kinds[donor]]
-        return int(rng.choice(alike) if len(alike) else donor)
-
-    def sample(self, count: int) -> tuple[Iterator[tuple[np.ndarray, np.ndarray]], np.ndarray]:
-        """As `head_init.sample`, but of swapped copies, in which no shortcut is left to take up.
-
-        A class without masks comes as it is.
-        """
-        rng = np.random.default_rng(self.dataset.seed)
+    def _draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Examples of the classes in their own proportions; masked ones, where a class has any."""
         chosen = np.resize(rng.permutation(len(self.kinds)), count)
         for kind in np.unique(self.kinds[self.masked]):
             places, alike = self.kinds[chosen] == kind, self.kinds[self.masked] == kind
             chosen[places] = np.resize(rng.permutation(self.masked[alike]), places.sum())
-        parts = np.array_split(chosen, math.ceil(count / self.dataset.batch_size))
+        return chosen
 
-        def batch(part: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            (_, masks, copies), labels = self.swap(part, rng), self.labels[part]
-            return _with_seams(copies, labels, masks[: len(part) // 2]), labels
+    def swap(self, chosen: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """Examples, and their copies with another image's outside.
 
-        return map(batch, parts), np.ones(count)
+        An image with no outside borrows a mask, and is joined to an image of its own class. So all
+        copies have a seam, and it tells no class.
+        """
+        images, masks = self.dataset.examples(chosen, rng)
+        bounded = masks.mean(axis=(1, 2)) < _WHOLE  # NaN is not
+        donors = [self._donor(i, rng, own) for i, own in zip(chosen, ~bounded, strict=True)]
+        outside, theirs = self.dataset.examples(donors, rng)
+        outside[bounded] = _backgrounds(outside, theirs)[bounded]
+        masks[~bounded] = rng.choice(masks[bounded], (~bounded).sum()) if bounded.any() else 1
+        return images, _blend(images, outside, masks)
+
+    def _donor(self, example: int, rng: np.random.Generator, own_class: bool) -> int:
+        """An image, mostly of another class; one with a mask, if that class has any."""
+        others = np.flatnonzero(self.kinds != self.kinds[example])
+        everyone = not len(others) or rng.random() > _OTHER_CLASS
+        donor = rng.integers(len(self.kinds)) if everyone else rng.choice(others)
+        kind = self.kinds[example if own_class else donor]
+        alike = self.masked[self.kinds[self.masked] == kind]
+        return int(rng.choice(alike if len(alike) else np.flatnonzero(self.kinds == kind)))
+
+    def sample(self, count: int) -> tuple[Iterator[tuple[np.ndarray, np.ndarray]], np.ndarray]:
+        """As `head_init.sample`, but of swapped copies, in which no shortcut is left to take up."""
+        rng = np.random.default_rng(self.dataset.seed)
+        parts = np.array_split(self._draw(count, rng), math.ceil(count / self.dataset.batch_size))
+        return ((self.swap(part, rng)[1], self.labels[part]) for part in parts), np.ones(count)
 
 
 def _backgrounds(images: np.ndarray, masks: np.ndarray) -> np.ndarray:
@@ -103,15 +106,6 @@ def _blend(inside: np.ndarray, outside: np.ndarray, masks: np.ndarray) -> np.nda
     sigma = _FEATHER * min(masks.shape[1:])
     soft = np.minimum(masks, ndimage.gaussian_filter(masks, sigma, axes=(1, 2)))[..., None]
     return outside + soft * (inside - outside)
-
-
-def _with_seams(images: np.ndarray, labels: np.ndarray, masks: np.ndarray) -> np.ndarray:
-    """Join some of a batch's images to one of their own class, so that a seam tells no class."""
-    rows = labels.reshape(len(labels), -1)
-    for place, mask in zip(range(len(images))[::-1], masks, strict=False):
-        if len(alike := np.flatnonzero((rows[:place] == rows[place]).all(axis=1))):
-            images[place] = _blend(images[place], images[alike[-1]], mask[None])[0]
-    return images
 
 
 def swap_loss(logits: Tensor, pairs: int) -> Tensor:

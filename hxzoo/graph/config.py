@@ -29,7 +29,7 @@ def from_config(
 ) -> keras.Model:
     """An uncompiled model with random weights. No code in `config` is run."""
     config = deepcopy(config | {"compile_config": None})  # Keras takes a config apart
-    config = config if dtype is None else _edit(config, "DTypePolicy", name=dtype)
+    config = config if dtype is None else _edit(config, "DTypePolicy", name=resolve_dtype(dtype))
     if image_size is not None:
         config = _edit(config, "PixelEncoding", image_size=image_size)
     return keras.saving.deserialize_keras_object(config, safe_mode=True)

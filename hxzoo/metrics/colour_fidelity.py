@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hxzoo.data import Dataset
 from hxzoo.data.labels import as_rows
 from hxzoo.explanations import Explanation, explain_batches
 from hxzoo.metrics.probing import class_numbers, spread_sample
@@ -37,6 +38,13 @@ def colour_fidelity(explanation: Explanation, smooth: int | None = None) -> np.n
     return (opacity * shown * seen).sum(axes) / (spread + epsilon.DIVISOR)
 
 
+def true_and_wrong(dataset: Dataset, classes: int, seed: int = 0) -> np.ndarray:
+    """Each example's class, and one at random that it does not have: (B, 2)."""
+    absent = as_rows(np.asarray(dataset.labels), classes) < 0.5
+    wrong = (absent * np.random.default_rng(seed).uniform(1, 2, absent.shape)).argmax(axis=1)
+    return np.stack([class_numbers(dataset), wrong], axis=1)
+
+
 def controlled_colour_fidelity(
     model: Classifier, dataset: Images, images: int = 100, seed: int = 0
 ) -> ColourFidelity:
@@ -45,10 +53,8 @@ def controlled_colour_fidelity(
     They are over `images` that are evenly spread through `dataset`.
     """
     sample = spread_sample(model, dataset, images)
-    true = class_numbers(sample)
     absent = as_rows(np.asarray(sample.labels), model.num_classes) < 0.5
-    wrong = (absent * np.random.default_rng(seed).uniform(1, 2, absent.shape)).argmax(axis=1)
-    batches = explain_batches(model, sample, np.stack([true, wrong], axis=1))
+    batches = explain_batches(model, sample, true_and_wrong(sample, model.num_classes, seed))
     values = np.concatenate([colour_fidelity(batch) for batch in batches])
     kept = np.stack([~absent.all(axis=1), absent.any(axis=1)], axis=1)  # it has such a class
     return ColourFidelity(*values.mean(axis=0, where=kept).tolist())

@@ -13,7 +13,7 @@ from keras import ops
 from hxzoo import data, layers
 from hxzoo.arguments import whole
 from hxzoo.backend import hooks, private
-from hxzoo.data import distribution, inputs
+from hxzoo.data import distribution, inputs, kinds
 from hxzoo.data.images import Size, check_range
 from hxzoo.data.labels import is_multi_label
 from hxzoo.data.levels import Levels
@@ -171,6 +171,8 @@ class Classifier(keras.Model):
         return aligned.with_levels(self.levels).for_inference(self.image_size)
 
     def __call__(self, inputs: Tensor, training: bool | None = None, **kwargs: Any) -> Tensor:
+        if self._are_maps(inputs):
+            return self.head(inputs)
         unchecked = mode.current().gradient == "true"  # `predict` and `explain` have looked
         readable = isinstance(inputs, np.ndarray) or hooks.is_concrete(inputs)
         if unchecked and readable and self.encoding is not None:
@@ -183,8 +185,16 @@ class Classifier(keras.Model):
         )
 
     def stateless_call(self, *args: Any, training: bool | None = None, **kwargs: Any) -> Any:
+        if self._are_maps(args[2]):
+            variables = [*self.trainable_variables, *self.non_trainable_variables]
+            with keras.StatelessScope(list(zip(variables, [*args[0], *args[1]], strict=True))):
+                return (self.head(args[2]), args[1], [])[: 2 + kwargs.get("return_losses", False)]
         results = super().stateless_call(*args, **kwargs | self._mode(training))
         return (self.pending.logits(self, args[2]), *results[1:]) if self.pending else results
+
+    def _are_maps(self, inputs: Tensor) -> bool:
+        """Whether these are a frozen backbone's maps from `fit`, and not a callback's images."""
+        return self._compiled_for.on_maps and inputs.shape[-1] != 3
 
     def _mode(self, training: bool | None) -> dict[str, bool]:
         """The `training` argument of a call. Without one, it is that of any enclosing model."""
@@ -269,7 +279,7 @@ class Classifier(keras.Model):
         }
         run = fitting.prepare(self, given)
         measure = measuring.AfterFit(self, run)
-        with self._compiled_for.running(self, run.pairs):
+        with self._compiled_for.running(self, run.pairs, run.on_maps):
             history = super().fit(**run.options)
         self.reliability = measure()
         return history
@@ -361,9 +371,9 @@ class Classifier(keras.Model):
             >>> model.class_names[model.predict("photo.jpg").argmax()]
         """
         if steps or callbacks or keras.distribution.distribution():
-            if inputs.is_array(x):
+            if kinds.is_array(x):
                 [x] = inputs.image_batches(x, pixels=self.encoding is not None)
-            elif not inputs.is_stream(x):
+            elif not kinds.is_stream(x):
                 x = inputs.as_dataset(x).with_levels(self.levels).for_inference(self.image_size)
             with distribution.whole_batches():
                 return super().predict(x, batch_size, verbose, steps, callbacks)

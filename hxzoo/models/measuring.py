@@ -9,7 +9,7 @@ import keras
 import numpy as np
 
 from hxzoo.backend.hooks import to_numpy
-from hxzoo.data import inputs
+from hxzoo.data import inputs, kinds
 from hxzoo.data.labels import as_labels, as_rows
 from hxzoo.finetune.examples import Examples
 from hxzoo.finetune.fitting import Run
@@ -151,7 +151,7 @@ class AfterFit:
 
     def __call__(self) -> Reliability:
         model, found = self.model, Reliability()
-        endless = self.held_out is not None and inputs.is_endless(self.held_out.x)
+        endless = self.held_out is not None and kinds.is_endless(self.held_out.x)
         limit = None if self.wanted and not endless else VALIDATION_IMAGES
         held = None if self.held_out is None else outputs_of(model, self.held_out, limit)
         train = None if self.train is None else outputs_of(model, self.train, TRAINING_IMAGES)

@@ -8,7 +8,7 @@ from typing import Any
 from hxzoo.presets import hub
 from hxzoo.presets.catalogue import locate
 from hxzoo.saving import card, files
-from hxzoo.saving.files import CARD, METADATA, RECORD
+from hxzoo.saving.files import CARD, METADATA, RECORD, SHEET
 from hxzoo.saving.record import read_verified
 
 
@@ -35,7 +35,8 @@ def upload_preset(
     folder = locate(preset, token)
     record, contents = read_verified(folder)
     contents[RECORD] = record.to_json()
-    contents |= {name: found for name in (METADATA, CARD) if (found := files.read(folder, name))}
+    others = [METADATA, CARD] + [SHEET] * bool(record.sheet)  # an earlier model's stays at home
+    contents |= {name: found for name in others if (found := files.read(folder, name))}
     if CARD not in contents or card.is_generated(contents[CARD]):
         contents[CARD] = card.render(record, address)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from hxzoo.data import inputs
+from hxzoo.data import inputs, kinds
 from hxzoo.drawing import trees as drawing
 from hxzoo.drawing.explanations import heat
 from hxzoo.metrics.probing import evenly
@@ -72,10 +72,10 @@ def _explained(
     tree: SurrogateTree, images: Any, limit: int, pixel_range: tuple[float, float] | None
 ) -> tuple[list[str], TreeExplanation]:
     """Up to `limit` images, with their names. The teacher gets arrays unchanged."""
-    if inputs.is_stream(images):
+    if kinds.is_stream(images):
         seen = itertools.chain.from_iterable(tree.reader.batches(images))
         images = np.stack([*itertools.islice(seen, limit)])
-    if inputs.is_array(images):
+    if kinds.is_array(images):
         rows = evenly(len(images), limit).tolist()
         return [f"image {row}" for row in rows], tree.explain([images[row] for row in rows])
     dataset = inputs.as_dataset(images)

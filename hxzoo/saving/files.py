@@ -12,9 +12,9 @@ from pathlib import Path
 
 from hxzoo.storage import flush
 
-RECORD, CARD = "preset.json", "README.md"
+RECORD, CARD, SHEET = "preset.json", "README.md", "explanations.jpg"
 CONFIG, METADATA, WEIGHTS = "config.json", "metadata.json", "model.weights.h5"
-MAX_BYTES = {WEIGHTS: 2**30, CONFIG: 2**24, METADATA: 2**24, CARD: 2**24, RECORD: 2**24}
+MAX_BYTES = {WEIGHTS: 2**30} | dict.fromkeys([CONFIG, METADATA, SHEET, CARD, RECORD], 2**24)
 """All the files that belong to a preset, and how large each may be."""
 
 _LOCK, _DRAFT, _COMMITTED = ".preset-lock", ".preset-draft", ".committed"

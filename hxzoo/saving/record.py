@@ -38,6 +38,7 @@ class Record:
         license: the Hugging Face identifier of the weights' licence.
         terms: the conditions that come with its data and its starting weights.
         limits: what it must not be trusted with.
+        sheet: the credit for the images of its sheet of explanations, if it has one.
         architecture: `{"builder": a name in hxzoo.models, "arguments": …}`, if it has no weights.
         checksums: the SHA-256 of each of the model's files.
     """
@@ -62,6 +63,7 @@ class Record:
     checksums: dict[str, str] = field(default_factory=dict, repr=False)
     intervals: dict[str, list[float]] = field(default_factory=dict)
     calibration: str | None = None
+    sheet: str | None = None
 
     def __post_init__(self) -> None:
         for fact in fields(self):

@@ -43,20 +43,21 @@ def save_to_preset(
     return record
 
 
-def update_record(folder: Path, record: Record, config: bytes | None = None) -> Record:
+def update_record(folder: Path, record: Record, more: dict[str, bytes] | None = None) -> Record:
     """Replace a preset's record and card, or write those of an architecture without weights.
 
     Args:
-        config: a new config for the same weights.
+        more: other files, by name, such as a new config for the same weights.
     """
+    more = more or {}
     check_destination(folder)
     with files.drafting(folder) as draft:
         stored = Record.read(folder).checksums if (folder / RECORD).exists() else {}
         if stored != record.checksums:
             raise ValueError(f"{folder} holds other weights than this record describes.")
-        if config:
-            record = replace(record, checksums=stored | {CONFIG: checksum(config)})
-        files.commit(draft, ({CONFIG: config} if config else {}) | _documents(record, folder))
+        if CONFIG in more:
+            record = replace(record, checksums=stored | {CONFIG: checksum(more[CONFIG])})
+        files.commit(draft, more | _documents(record, folder))
     return record
 
 

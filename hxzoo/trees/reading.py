@@ -7,7 +7,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from hxzoo.data import inputs
+from hxzoo.data import inputs, kinds
 from hxzoo.graph.inference import compiled, in_passes, pass_size
 from hxzoo.models import Classifier
 from hxzoo.trees import teacher as teachers
@@ -106,7 +106,7 @@ class Reader:
         if isinstance(images, Cache):
             return images, rng.permutation(len(images.logits))[:limit]
         source: Any = inputs.sample(images, limit, rng, self.image_size)
-        return source, np.arange(len(source) if inputs.is_array(source) else source.num_examples)
+        return source, np.arange(len(source) if kinds.is_array(source) else source.num_examples)
 
     def take(self, source: Any, rows: np.ndarray) -> Cache:
         return Cache.join([*self.parts(_rows(source, rows))])

@@ -13,7 +13,7 @@ from scipy.special import softmax
 
 from hxzoo.arguments import whole
 from hxzoo.backend.hooks import to_numpy
-from hxzoo.data import inputs
+from hxzoo.data import kinds
 from hxzoo.drawing.notebook import notebook_html
 from hxzoo.explanations.checks import explains_pixels
 from hxzoo.layers import VectorQuantizer
@@ -196,7 +196,7 @@ class SurrogateTree(keras.Model):
             )
         batch_size, epochs = whole("batch_size", batch_size), whole("epochs", epochs, least=0)
         steps = whole("steps_per_epoch", steps_per_epoch or max(STEPS // max(epochs, 1), 80))
-        if steps_per_epoch and (isinstance(x, Iterator) or inputs.is_endless(x)):
+        if steps_per_epoch and (isinstance(x, Iterator) or kinds.is_endless(x)):
             x = itertools.islice(x, steps * max(epochs, 1))  # type: ignore[arg-type]
         rng = np.random.default_rng(np.random.randint(2**31) if seed is None else seed)
         source, rows = self.reader.draw(x, whole("max_images", max_images), rng)
@@ -249,7 +249,7 @@ class SurrogateTree(keras.Model):
     def read(self, images: Images | Cache) -> Cache:
         """Run the teacher once on each image. Trees of one teacher can share the result."""
         if self.reader.layout is None:
-            if inputs.is_stream(images):
+            if kinds.is_stream(images):
                 images = np.concatenate([*self.reader.batches(images)])
             self.reader.settle(*self.reader.draw(images, 1024, np.random.default_rng(0)))
         return Cache.join([*self.reader.parts(images, "Reading")])

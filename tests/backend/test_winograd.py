@@ -61,3 +61,23 @@ def test_the_default_preset_explains_as_it_does_in_float64():
     images = hooks.to_numpy(keras.ops.image.resize(small, model.image_size))
     found, expected = (hxzoo.explain(m, images, [0, 1]).contributions for m in (model, exact))
     assert_close(torch.tensor(found), torch.tensor(expected))
+
+
+@pytest.mark.parametrize("shape", [(1, 28, 28), (70, 5, 7), (1, 70, 66)])
+def test_first_and_second_derivatives_by_the_kernel_are_a_direct_convolutions(shape):
+    torch.manual_seed(0)
+    x, kernel = torch.randn(*shape, 48) / 20, torch.randn(3, 3, 48, 50)
+    inputs = x.requires_grad_(), kernel.requires_grad_()
+
+    def derivatives(convolve):
+        def total(x):
+            return convolve(x, kernel).sin().sum(), None
+
+        first = torch.autograd.grad(total(x)[0], inputs)
+        again = torch.autograd.grad(total(x)[0], inputs, create_graph=True)
+        second = torch.autograd.grad(sum(part.square().sum() for part in again), inputs)
+        nested = torch.autograd.grad(hooks.nested_gradient(total, x)[0].square().sum(), kernel)
+        return *first, *second, *nested
+
+    for found, expected in zip(derivatives(hooks.quick_3x3), derivatives(direct), strict=True):
+        assert (found - expected).abs().max() < 5e-5 * expected.abs().max()

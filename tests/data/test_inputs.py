@@ -148,7 +148,7 @@ def test_a_stream_is_sampled_from_end_to_end():
 
 @once
 def test_endless_streams_are_read_lazily_or_refused(monkeypatch):
-    monkeypatch.setattr(inputs, "MAX_STREAM_BYTES", 10**6)
+    monkeypatch.setattr("hxzoo.data.kinds.MAX_STREAM_BYTES", 10**6)
     assert next(inputs.image_batches(itertools.repeat(IMAGES))).shape == IMAGES.shape
     with pytest.raises(ValueError, match="or no end"):
         load(itertools.repeat((IMAGES, LABELS)))

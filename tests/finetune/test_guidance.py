@@ -7,7 +7,7 @@ from harness import to_numpy
 from scipy import ndimage
 
 import hxzoo
-from hxzoo.finetune.alignment import misalignment
+from hxzoo.finetune.alignment import misalignment, stray_evidence
 from hxzoo.finetune.masks import Swapped
 
 only_once = pytest.mark.only_on("torch")
@@ -106,10 +106,34 @@ def test_a_swap_keeps_the_inside_and_leaves_the_donors_evidence_behind():
     dataset = hxzoo.data.load((images, LABELS[:8]), masks=masks, augment="none")
     swapped = Swapped(dataset.for_training((16, 16)))
     for seed in range(5):
-        originals, _, copies = swapped.swap(np.arange(8), np.random.default_rng(seed))
+        originals, copies = swapped.swap(np.arange(8), np.random.default_rng(seed))
         np.testing.assert_array_equal(originals, images)
         assert copies[masks == 1].min() > 240 and copies[masks == 0].max() < 140
         assert (copies[:, 0, -1] != images[:, 0, -1]).any()
     x, y = swapped[0]
     assert len(x) == len(y) == 8 + 2 * swapped.pairs
     np.testing.assert_array_equal(y[8:10], y[10:])
+
+
+@only_once
+def test_a_seam_tells_no_class_where_only_lesions_have_masks():
+    """Each image is of one grey, so a copy of two greys has a seam."""
+    images = np.ones((16, 16, 16, 3), "uint8") * (100 * LABELS[:16] + 4 * np.arange(16))[
+        :, None, None, None
+    ].astype("uint8")
+    masks = np.full((16, 16, 16), np.nan)
+    masks[1::2] = BELOW * np.arange(16) >= 8
+    dataset = hxzoo.data.load((images, LABELS[:16]), masks=masks, augment="none")
+    batches, _ = Swapped(dataset.for_training((16, 16))).sample(128)
+    copies, labels = map(np.concatenate, zip(*batches, strict=True))
+    seams = np.ptp(copies, axis=(1, 2, 3)) > 1
+    assert labels.mean() == 0.5 and seams[labels == 0].mean() > 0.75 < seams[labels == 1].mean()
+    assert copies[labels == 0].max() < 100  # no lesion comes along
+
+
+def test_stray_evidence_is_that_for_absent_classes():
+    evidence = np.zeros((2, 1, 2, 3), "float32") - 1
+    evidence[:, 0, 0, 1] = 0.9
+    rows = np.float32([[1, 0, 0], [0.5, 0.5, 0]])
+    found = to_numpy(stray_evidence(*map(keras.ops.convert_to_tensor, (evidence, rows))))
+    np.testing.assert_allclose(found, [(0.9 + 0.3) / 6, 0], atol=1e-6)

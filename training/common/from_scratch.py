@@ -13,10 +13,45 @@ import hxzoo  # before keras, to choose the backend
 
 # isort: split
 import keras
+import numpy as np
 
 from hxzoo.models.checkpoints import fit_resumably
-from training.common import heads
+from training.common import photos
+from training.common.calibration import PLANS, calibrate
 from training.common.data_sets import IMAGENETTE, DataSet
+
+
+@dataclass(frozen=True)
+class Aligning:
+    """An ordinary `fit` of trained weights, with the alignment loss and a quick stem."""
+
+    images: int = 9469
+    side: int = 128
+    alignment: float = 0.15
+    learning_rate: float = 0.005
+
+    def summary(self) -> str:
+        return (
+            f"a `fit` on {self.images:,} crops of {self.side} px, in batches of 32, with Muon at "
+            f"{self.learning_rate}, light augmentation and an alignment loss of {self.alignment}"
+        )
+
+    def fit(self, model: Any, dataset: Any, folder: Path) -> Any:
+        keras.utils.set_random_seed(0)
+        small = hxzoo.graph.rebuilt(model, "auto", self.side)
+        small.recipe = hxzoo.finetune.Recipe(
+            self.learning_rate,
+            rates={"stem": 2, "algebra|gamma": 0.3, "head": 6},
+            adapt_norms=False,
+            alignment=self.alignment,
+            familiarity=False,
+        )
+        small.compile()
+        order = np.random.default_rng(0).permutation(dataset.num_examples)
+        batches = hxzoo.data.Dataset(dataset.source.take(np.resize(order, self.images)))
+        settings = {"recipe": self.summary(), "examples": dataset.num_examples}
+        fit_resumably(small, batches, epochs=1, folder=folder, settings=settings, verbose=2)
+        return hxzoo.graph.rebuilt(small, "float32", model.image_size)
 
 
 @dataclass(frozen=True)
@@ -29,7 +64,7 @@ class Recipe:
         image_size: the side at which the preset sees whole pictures.
         learning_rate: the peak rate of the default optimizer. None is the paper's Adam schedule.
         alignment: the weight of the loss on explanations.
-        penalty: that of the head's refit, for a B-cos network on Imagenette.
+        aligning: a second, short `fit`.
     """
 
     description: str
@@ -43,7 +78,7 @@ class Recipe:
     batch_size: int = 128
     data: DataSet = IMAGENETTE
     alignment: float = 0
-    penalty: heads.Penalty = field(default_factory=heads.Penalty)
+    aligning: Aligning | None = None
 
     def summary(self) -> str:
         crops = ", then ".join(
@@ -55,10 +90,6 @@ class Recipe:
             f"{self.epochs} epochs from random weights, in batches of {self.batch_size}, with "
             f"{optimizer} and {self.augment} augmentation, on crops of {crops}"
         ) + f", and an alignment loss of {self.alignment}" * bool(self.alignment)
-
-    @property
-    def explains_imagenette(self) -> bool:
-        return self.arguments.get("b", 2) is not None and self.data is IMAGENETTE
 
 
 class _Feeder(keras.utils.PyDataset):
@@ -116,12 +147,12 @@ def train(name: str, recipe: Recipe, args: argparse.Namespace) -> None:
     else:
         model = _fit(name, recipe, dataset, split, args)
     stages = recipe.summary()
-    if recipe.explains_imagenette and recipe.learning_rate:  # the paper's recipe stays the paper's
-        heads.refit(model, *heads.feature_maps(model, dataset), recipe.penalty)
-        stages += f"; then {heads.SUMMARY}"
+    if recipe.aligning:
+        model = recipe.aligning.fit(model, dataset, args.runs / name / "aligning")
+        stages += f"; then {recipe.aligning.summary()}"
 
     preset, model.recipe = args.out / name, hxzoo.finetune.Recipe().for_fine_tuning(model)
-    model.save_to_preset(
+    record = model.save_to_preset(
         preset,
         half=True,
         description=recipe.description,
@@ -131,13 +162,24 @@ def train(name: str, recipe: Recipe, args: argparse.Namespace) -> None:
         terms=source.terms,
         limits=source.limits,
     )
-    more = {}
-    if recipe.explains_imagenette:
-        saved = hxzoo.from_preset(preset)
-        own, wrong = hxzoo.metrics.controlled_colour_fidelity(saved, held_out)
-        more = {"colour_fidelity": own, "colour_fidelity_wrong_class": wrong}
-    record = hxzoo.presets.measure(preset, held_out, split, **more)
+    more = fidelity(preset, held_out) if recipe.arguments.get("b", 2) else {}
+    if recipe.aligning and not args.tune:
+        hxzoo.presets.update_record(preset, replace(record, split=split, metrics=more))
+        if source is IMAGENETTE:
+            shown = photos.nips(args.data, model.class_names, photos.IMAGENETTE_CLASSES)
+        else:
+            shown = held_out, f"{source.credit} {source.terms}"
+        hxzoo.presets.add_sheet(preset, *shown)
+        record = calibrate(preset, PLANS[source.folder], args.data, args.runs / "outputs")
+    else:
+        record = hxzoo.presets.measure(preset, held_out, split, **more)
     print(f"{name}: {record.accuracy:.2%} on {split}, {record.params} parameters, {record.metrics}")
+
+
+def fidelity(preset: Path, dataset: Any) -> dict[str, float]:
+    """A saved model's colour fidelity and its control, on 200 images spread through `dataset`."""
+    own, wrong = hxzoo.metrics.controlled_colour_fidelity(hxzoo.from_preset(preset), dataset, 200)
+    return {"colour_fidelity": own, "colour_fidelity_wrong_class": wrong}
 
 
 def _fit(name: str, recipe: Recipe, dataset: Any, split: str, args: argparse.Namespace) -> Any:
@@ -186,7 +228,7 @@ def main(
     parser.add_argument(
         "--trained",
         type=Path,
-        help="skip the epochs: take their result from the preset TRAINED/NAME",
+        help="skip the run from random weights: take its result from the preset TRAINED/NAME",
     )
     parser.add_argument("--processes", type=int, default=0, help="loaders, to feed a GPU")
     args = parser.parse_args(namespace=argparse.Namespace(script=Path(sys.argv[0]).stem))

@@ -1,7 +1,7 @@
 """The tiny PHB-cos network on chest X-rays."""
 
 from training.common.data_sets import CHEST_XRAY
-from training.common.from_scratch import Recipe, main
+from training.common.from_scratch import Aligning, Recipe, main
 
 RECIPES = {
     "phbcos_resnet_tiny_n3_chest_xray": Recipe(
@@ -11,6 +11,7 @@ RECIPES = {
         epochs=80,
         learning_rate=0.05,
         data=CHEST_XRAY,
+        aligning=Aligning(4800, alignment=0.2),
     )
 }
 

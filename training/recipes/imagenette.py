@@ -1,6 +1,6 @@
 """The two larger Imagenette presets."""
 
-from training.common.from_scratch import Recipe, main
+from training.common.from_scratch import Aligning, Recipe, main
 
 RECIPES = {
     "phbcos_resnet_small_n6_imagenette": Recipe(
@@ -11,6 +11,7 @@ RECIPES = {
         learning_rate=0.045,
         crops={0: 128, 0.7: 176},
         image_size=224,
+        aligning=Aligning(5600, 168, 0.2, 0.004),
     ),
     "phbcos_densenet121_n6_imagenette": Recipe(
         "The PHB-cos paper's DenseNet121 with n = 6, under a shorter recipe than the paper's.",
@@ -20,6 +21,7 @@ RECIPES = {
         learning_rate=0.035,
         crops={0: 160},
         image_size=192,
+        aligning=Aligning(4800, 144, 0.25),
     ),
 }
 

@@ -1,16 +1,33 @@
-"""Convert timm's ResNet-18 into a B-cos backbone, on Imagenette's training images. Resumable."""
+"""Turn timm's ResNet-18 into a B-cos backbone: a recovery, then a distillation. Resumable.
+
+The data folder holds `imagenette/`, Caltech-101's `101_ObjectCategories/`, `imagen/`, and for the
+score alone the NIPS 2017 development set as `nips/images/` and `nips/images.csv`.
+"""
 
 import argparse
 import json
-import math
+import os
 from pathlib import Path
+from typing import Any
 
+import hxzoo  # before keras, to choose the backend
+
+# isort: split
+import keras
+import numpy as np
 from huggingface_hub import hf_hub_download
 
-import hxzoo
+from training.common.calibration import PLANS, calibrate
+from training.common.distillation import Distillation, broad_photos
+from training.common.from_scratch import fidelity
+from training.common.photos import nips
 
-BACKBONES = {"bcos_resnet18_real_imagenet": 1, "phbcos_resnet18_n3_imagenet": 3}
-IMAGES = 600_000
+BACKBONES = {
+    "bcos_resnet18_real_imagenet": (1, Distillation(16, 0.005, {0: 0.7, 6: 0.25})),
+    "phbcos_resnet18_n3_imagenet": (3, Distillation(6, 0.012, {0: 0.2})),
+}
+STEPS, BATCH, SIDE = 4688, 128, 160  # of the recovery
+SIZE = 224
 
 
 def imagenet_names() -> list[str]:
@@ -21,64 +38,84 @@ def imagenet_names() -> list[str]:
     return names
 
 
+def recovered(args: argparse.Namespace, original: Any) -> Any:
+    """The first stage's backbone, under the original's head, centred over the classes."""
+    n, _ = BACKBONES[args.name]
+    model = hxzoo.convert(args.source, n, image_size=SIDE, dtype="auto")
+    if args.recovered:
+        model.pending, trained = None, hxzoo.from_preset(args.recovered / args.name)
+        for layer in filter(lambda layer: layer.weights, model.backbone.layers):
+            layer.set_weights(trained.get_layer(layer.name).get_weights())
+    else:
+        images = hxzoo.data.load(args.data / "imagenette", "train", batch_size=BATCH).cached()
+        model.recover(images, STEPS, checkpoints=args.runs / args.name / "recovery", verbose=2)
+    kernel = original.head.conv.get_weights()[0]
+    model.head.conv.set_weights([kernel - kernel.mean(axis=-1, keepdims=True)])
+    return model
+
+
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser, data = argparse.ArgumentParser(description=__doc__), os.environ.get("HXZOO_DATA")
     parser.add_argument("name", choices=BACKBONES)
-    parser.add_argument("--data", type=Path, required=True, help="the folder that has imagenette/")
+    parser.add_argument("--data", type=Path, default=data, required=not data, help="$HXZOO_DATA")
     parser.add_argument("--source", default="hf://timm/resnet18.a1_in1k", help="or its folder")
     parser.add_argument("--runs", type=Path, default="runs", help="checkpoints go in RUNS/NAME")
     parser.add_argument("--out", type=Path, default="presets", help="the preset is OUT/NAME")
-    length = parser.add_mutually_exclusive_group()
-    length.add_argument("--steps", type=int, help=f"by default, enough for {IMAGES:,} images")
-    length.add_argument("--epochs", type=int)
-    parser.add_argument("--batch-size", type=int, default=128)
-    parser.add_argument("--image-size", type=int, default=160)
-    parser.add_argument("--learning-rate", type=float)
-    parser.add_argument("--workers", type=int, default=3)
-    parser.add_argument("--dtype", default="auto")
-    args = parser.parse_args()
-
-    import keras
-
-    keras.utils.set_random_seed(0)
-    folder = args.data / "imagenette" if (args.data / "imagenette").is_dir() else args.data
-    images = hxzoo.data.load(folder, "train", batch_size=args.batch_size, workers=args.workers)
-    steps = args.steps or (args.epochs or 0) * len(images) or math.ceil(IMAGES / args.batch_size)
-    n = BACKBONES[args.name]
-    model = hxzoo.convert(args.source, n, image_size=args.image_size, dtype=args.dtype)
-    model.class_names = imagenet_names()
-    model.recover(
-        images.cached(),
-        steps,
-        learning_rate=args.learning_rate,
-        checkpoints=args.runs / args.name,
-        verbose=2,
+    parser.add_argument(
+        "--recovered", type=Path, help="skip the recovery: take the backbone of RECOVERED/NAME"
     )
+    args = parser.parse_args()
+    keras.utils.set_random_seed(0)
+    n, distillation = BACKBONES[args.name]
+    original = hxzoo.convert(args.source, b=None, image_size=SIDE, dtype="auto")
+    model, (photos, held_out) = recovered(args, original), broad_photos(args.data)
+    wanted = hxzoo.graph.rebuilt(original, "float32", SIZE).predict(held_out, verbose=0).argmax(1)
+
+    def watch(epoch: int, logs: Any) -> None:
+        if epoch % 3 == 1 or epoch + 1 == distillation.epochs:
+            now = hxzoo.graph.rebuilt(model, "float32", SIZE)
+            agreement = np.mean(now.predict(held_out, verbose=0).argmax(1) == wanted)
+            fidelity = hxzoo.metrics.controlled_colour_fidelity(now, (held_out, wanted), 20)
+            print(f"Held-out photos: {agreement:.1%} as the original; {fidelity}", flush=True)
+
+    watcher = keras.callbacks.LambdaCallback(on_epoch_end=watch)
+    folder = args.runs / args.name / "distillation"
+    distillation.run(model, original, photos, folder, watcher)
+    model = hxzoo.graph.rebuilt(model, "float32", SIZE)
+    model.class_names, preset = imagenet_names(), args.out / args.name
     kind = "B-cos" if n == 1 else f"PHB-cos (n = {n})"
-    record = model.save_to_preset(
-        args.out / args.name,
+    model.save_to_preset(
+        preset,
         half=True,
-        description=f"A {kind} ResNet-18 to fine-tune, converted from ImageNet weights.",
-        data="Imagenette's training images (fast.ai, from ImageNet), without their labels.",
+        description=f"A {kind} ResNet-18 for ImageNet's 1000 classes, and to fine-tune.",
+        data=(
+            "Photos without their labels: Imagenette train (fast.ai, from ImageNet), Caltech-101 "
+            "(Fei-Fei et al.), and imagen (A. Schumacher, from ImageNet)."
+        ),
         recipe=(
-            f"`python -m training.recipes.resnet18_backbones`: `hxzoo.convert`, then a recovery "
-            f"of about {steps:,} steps of {args.batch_size} images at {args.image_size} px, which "
-            "matches the original's feature maps and logits."
+            f"`hxzoo.convert`; a recovery of about {STEPS:,} steps of {BATCH} Imagenette images at "
+            f"{SIDE} px; then, under the original's centred head, {distillation.summary()}: "
+            f"`python -m training.recipes.resnet18_backbones {args.name}`."
         ),
         license="apache-2.0",
         terms=(
             "The original weights (Wightman, Touvron and Jégou, 2021) are under Apache-2.0. They "
-            "and Imagenette come from ImageNet, whose terms allow non-commercial research and "
-            "education only."
+            "and most of the photos come from ImageNet, whose terms allow non-commercial research "
+            "and education only."
         ),
         limits=[
-            "Its ImageNet accuracy is unmeasured. The 1000 logits, in ImageNet's order, imitate "
-            "the original's on pictures of only ten classes: fine-tune it with `num_classes`.",
+            "Its accuracy on ImageNet's own validation set is unmeasured, and will be lower: the "
+            "NIPS 2017 photos are easier.",
             "It has in effect seen Imagenette val, nearly all of which is in the original's "
             "training set. Its score there is not comparable with that of a model trained anew.",
         ],
     )
-    print(f"Saved {args.out / args.name}: {record.params:,} parameters")
+    scored, credits = nips(args.data, model.class_names)
+    split = "the NIPS 2017 development set"
+    hxzoo.presets.measure(preset, scored, split, **fidelity(preset, scored))
+    hxzoo.presets.add_sheet(preset, scored, credits)
+    record = calibrate(preset, PLANS["imagenet"], args.data, args.runs / "outputs")
+    print(f"{args.name}: {record.accuracy:.1%}, {record.params:,} parameters, {record.metrics}")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
 """The tiny network in seven algebras, under one short recipe: a small Table I."""
 
-from training.common.from_scratch import Recipe, main
-from training.common.heads import Penalty
+from training.common.from_scratch import Aligning, Recipe, main
 
 ALGEBRAS = {
     "real": ("real-valued", {}),
@@ -19,7 +18,7 @@ for algebra, (title, arguments) in ALGEBRAS.items():
         arguments,
         epochs=60,
         learning_rate=0.06,
-        penalty=Penalty(margin=0.3, weight=1),
+        aligning=Aligning(alignment=0.15 if algebra == "n3" else 0.18),
     )
     if algebra != "n6":
         RECIPES[f"plain_resnet_tiny_{algebra}_imagenette"] = Recipe(

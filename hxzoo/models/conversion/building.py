@@ -149,8 +149,10 @@ class Builder:
         parts, first = self.parts, self.plan.is_pixels(node.inputs[0])
         if first:
             kernel = fold_colours(kernel, self.plan.colours)
-        elif self.smooth and node.is_strided:
-            x = self._blend(x, parts.pool(x, 3, 1, f"{node.name}_blur"), f"{node.name}_blend")
+        if self.smooth and node.is_strided:
+            name = f"{node.name}_blur"
+            blurred = parts.pool(x, 2, 1, name) if first else self._blur(x, name)  # keeps detail
+            x = self._blend(x, blurred, f"{node.name}_blend")
         groups = node.options.get("groups", 1)
         n, fixed = resolve_algebra(parts.n, parts.algebra)
         options: dict[str, Any] = node.options | {"dtype": parts.dtype, "name": node.name}
@@ -198,12 +200,23 @@ class Builder:
             options["data_format"] = "channels_last"
         if self.smooth and node.kind in _SMOOTHER:
             old = node.kind(name=f"{node.name}_old", **options)(x)
+            if tuple(np.broadcast_to(options.get("pool_size", 0), 2)) == (3, 3):
+                padding, options["pool_size"] = options.get("padding", "valid"), 2
+                x = self.parts.pool(x, 2, 1, f"{node.name}_blur", padding)  # as in `_blur`
             new = _SMOOTHER[node.kind](name=node.name, **options)(x)
             return self._blend(old, new, f"{node.name}_blend")
         layer = node.kind(name=node.name, **options)
         x = layer(x)
         layer.set_weights(node.weights)
         return x
+
+    def _blur(self, x: Tensor, name: str) -> Tensor:
+        """The filter [1, 2, 1]. Under a stride, a box of three leaves dots in explanations."""
+        pad = keras.layers.ZeroPadding2D(
+            1, "channels_last", dtype=self.parts.dtype, name=f"{name}0"
+        )
+        x = self.parts.pool(pad(x), 2, 1, f"{name}1", "valid")
+        return self.parts.pool(x, 2, 1, f"{name}2", "valid")
 
     def _blend(self, old: Tensor, new: Tensor, name: str) -> Tensor:
         if self.fade is None:

@@ -1,12 +1,9 @@
-"""Calibrate the shipped classifiers, and fit their tests for unfamiliar images.
-
-Run it again whenever a preset's weights change. It leaves `model.weights.h5` as it is.
+"""Score and calibrate a saved classifier, and fit its test for unfamiliar images.
 
 The presets were trained on all their training images, so a seeded part of the held-out split
 calibrates them, and the calibration error and the false alarms are measured on the rest.
 """
 
-import argparse
 import hashlib
 import json
 import os
@@ -18,15 +15,14 @@ import numpy as np
 
 import hxzoo
 from hxzoo.models import Calibration, Familiarity, Reliability
-from hxzoo.presets import shipped_presets, update_record
+from hxzoo.presets import update_record
 
-PRESETS = Path(__file__).parents[2] / "presets"
 TRAINING_IMAGES, FOREIGN_IMAGES = 512, 200
 
 
 @dataclass(frozen=True)
 class Plan:
-    """The data of the presets whose names end alike.
+    """The data of the presets of one data set.
 
     Attributes:
         split: the held-out one, of which `share` calibrates; None leaves them uncalibrated.
@@ -70,10 +66,12 @@ def store(model, folder: Path, **facts) -> hxzoo.presets.Record:
     """Write the model's reliability into its preset's config, and `facts` into its record."""
     config = json.loads((folder / "config.json").read_bytes())
     config["config"]["reliability"] = model.reliability.get_config()
-    return update_record(folder, replace(model.origin, **facts), json.dumps(config).encode())
+    more = {"config.json": json.dumps(config).encode()}
+    return update_record(folder, replace(model.origin, **facts), more)
 
 
 def calibrate(folder: Path, plan: Plan, root: Path, cache: Path) -> hxzoo.presets.Record:
+    """Write all that into the preset. It leaves `model.weights.h5` as it is."""
     model = hxzoo.from_preset(folder)
     logits, features = outputs(model, sample(root / plan.folder / "train", TRAINING_IMAGES), cache)
     training = features, logits.argmax(axis=1)
@@ -120,22 +118,3 @@ def calibrate(folder: Path, plan: Plan, root: Path, cache: Path) -> hxzoo.preset
     intervals = {name: list(ends) for name, ends in whole.intervals.items() if name in whole}
     facts = {"accuracy": figures.pop("accuracy"), "metrics": figures, "intervals": intervals}
     return store(model, folder, calibration=text, **facts)
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help="by default all trained classifiers")
-    parser.add_argument("--data", type=Path, default=os.environ.get("HXZOO_DATA", "data"))
-    parser.add_argument("--presets", type=Path, default=PRESETS)
-    parser.add_argument("--cache", type=Path, default="runs/calibration")
-    args = parser.parse_args()
-    trained = (r.name for r in shipped_presets() if r.pretrained and r.kind == "Classifier")
-    for name in args.names or trained:
-        [plan] = (plan for ending, plan in PLANS.items() if name.endswith(ending))
-        record = calibrate(args.presets / name, plan, args.data, args.cache)
-        figures = (f"{key} {value:.4f}" for key, value in record.metrics.items())
-        print(name, *figures, record.calibration, sep="\n  ", flush=True)
-
-
-if __name__ == "__main__":
-    main()
