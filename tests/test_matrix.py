@@ -6,6 +6,7 @@ Each result is held against the model's own Keras pass, which uses no rule of `h
 import functools
 import inspect
 import re
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -136,7 +137,7 @@ CURVED = {
 # Layers that are in no row, and why.
 EXCLUDED = {
     r"(PH|PHBcos|Binary)Conv[13]D": "a classifier's maps are 2-D; tests/layers explains these",
-    r"Binary\w+": "signs have no useful gradient, and no exact explanation",
+    r"BinaryDense|BinaryConv2D": "signs have no useful gradient, and no exact explanation",
     "Curvature|HyperbolicDense|VectorQuantizer": "they serve trees, which export as SavedModels",
 }
 
@@ -229,6 +230,32 @@ def test_every_layer_and_builder_is_in_a_row_or_excluded():
     for name in set(layers.__all__) - used:
         assert any(re.fullmatch(pattern, name) for pattern in EXCLUDED), name
     assert set(SMALL) == set(hxzoo.models.list_builders())
+
+
+PAGE = Path(__file__).parents[1] / "docs" / "compatibility.md"
+
+
+def compatibility():
+    """The manual's table of what `test_row` shows."""
+    exact = {}
+    for rows, linear in ((CURVED, False), (LINEAR, True)):
+        for make in rows.values():
+            operations = hxzoo.graph.walk.operations(around(make))
+            exact |= {type(x).__name__: linear for x in operations if isinstance(x, keras.Layer)}
+    lines = ["| Layers | Train, save, ONNX, baselines | Exact explanations |", "|---|---|---|"]
+    for owner, module in (("hxzoo's", layers), ("Keras's", stock)):
+        for linear in (True, False):
+            names = [x for x in sorted(exact) if exact[x] == linear and hasattr(module, x)]
+            listed = ", ".join(f"`{name}`" for name in names if name != "InputLayer")
+            lines += [f"| {owner} {listed} | yes | {'yes' if linear else 'no'} |"] * bool(names)
+    for pattern, reason in EXCLUDED.items():
+        listed = ", ".join(f"`{name}`" for name in layers.__all__ if re.fullmatch(pattern, name))
+        lines.append(f"| {listed} | not in this test: {reason} | |")
+    return "\n".join(lines)
+
+
+def test_the_manual_has_this_matrix():
+    assert (table := compatibility()) in PAGE.read_text("utf-8"), f"It should be:\n{table}"
 
 
 @pytest.mark.parametrize("b", [2, None])

@@ -22,6 +22,10 @@ elif NAME == "torch":
 
     from hxzoo.backend import fusion, winograd
 
+    # glibc keeps freed memory in proportion to the largest block that it has seen, up to 32 MiB.
+    # Without one, each pass would return its activations to the system, and fault them in again.
+    np.empty(2**25 - 2**16, "uint8")
+
 reshape = torch.reshape if NAME == "torch" else keras.ops.reshape
 """Of a backend tensor. On torch, Keras's checks take longer than a small layer's arithmetic."""
 

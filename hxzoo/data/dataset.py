@@ -293,7 +293,7 @@ class Dataset(keras.utils.PyDataset):
 
         Example:
             >>> for train, held_out in scans.folds(5):
-            ...     answers[held_out.indices] = fitted(train).predict(held_out)
+            ...     print(train.num_examples, held_out.indices)
         """
         fold = groups.folds(*self._strata(), whole("count", count, least=2), self.seed)
         if len(np.unique(fold)) < count:

@@ -30,6 +30,13 @@ def explain(
     """Explain outputs of any Keras model that is made of dynamic linear layers, all at once.
 
     The arguments are those of `explain_batches`.
+
+    Raises:
+        ValueError: naming the first layer that is not dynamic linear, or an unknown target.
+
+    Example:
+        >>> why = hxzoo.explain(model, "photo.jpg", targets="all")
+        >>> why.save("why.png")
     """
     parts = list(explain_batches(model, inputs, targets, **options))
     if len(parts) == 1:

@@ -37,6 +37,12 @@ def export(
         targets: add the input "targets" (B,) int64: the classes to explain.
         probabilities: add a last output (B, classes), as `model.probabilities` gives it.
         image_size: in place of a classifier's own.
+
+    Raises:
+        ValueError: for ONNX, naming a layer that has no rule.
+
+    Example:
+        >>> hxzoo.export(model, "model.onnx")
     """
     path = Path(path).expanduser()
     format = format or {".onnx": "onnx", "": "saved_model"}.get(path.suffix.lower())

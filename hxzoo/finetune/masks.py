@@ -21,6 +21,7 @@ from hxzoo.typing import Tensor
 _SHARE = 4  # a batch gains one pair for this many images
 _OTHER_CLASS = 0.75  # were it all of them, the outside would tell what an image is not
 _MOST, _WHOLE = 0.7, 0.99  # of an image's area
+_WEIGHT, _LEAST_VARIANCE = 0.15, 5e-4
 _FEATHER = 1 / 64  # of an image's side
 
 
@@ -109,5 +110,10 @@ def _blend(inside: np.ndarray, outside: np.ndarray, masks: np.ndarray) -> np.nda
 
 
 def swap_loss(logits: Tensor, pairs: int) -> Tensor:
-    """The smooth L1 distance between the logits of a batch's masked images and of their copies."""
-    return ops.mean(keras.losses.huber(logits[-2 * pairs : -pairs], logits[-pairs:]))
+    """How far the logits of a batch's masked images are from those of their copies.
+
+    It is relative to the logits' variance over the batch. Otherwise a network on a hard task would
+    meet it by giving every image the same answer.
+    """
+    gaps = ops.mean(ops.square(logits[-2 * pairs : -pairs] - logits[-pairs:]))
+    return _WEIGHT * gaps / (ops.mean(ops.var(logits, axis=0)) + _LEAST_VARIANCE)

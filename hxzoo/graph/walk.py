@@ -57,7 +57,7 @@ def tap(
 
     Example:
         >>> maps = {}
-        >>> logits = tap(model, images, lambda layer, _, y: maps.update({layer.name: y}))
+        >>> logits = hxzoo.graph.tap(model, images, lambda x, _, y: maps.update({x.name: y}))
     """
 
     def visit(operation: keras.Operation, *args: Any, **kwargs: Any) -> Any:

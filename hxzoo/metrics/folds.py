@@ -31,8 +31,8 @@ def cross_validate(
         **options: those of `fit`.
 
     Example:
-        >>> build = lambda: hxzoo.from_preset("bcos_resnet18_real_imagenet", num_classes=2)
-        >>> print(hxzoo.metrics.cross_validate(build, "scans.csv", epochs=5).scores())
+        >>> build = lambda: hxzoo.models.ResNet(num_classes=2, image_size=16, widths=(8,))
+        >>> print(hxzoo.metrics.cross_validate(build, "scans.csv", folds=2).scores())
     """
     seen: list[object] = []
 

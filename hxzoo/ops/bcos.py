@@ -127,7 +127,9 @@ def _squares_derivative(upstream: Tensor, x: Tensor) -> Tensor:
 
 def _tail(y: Tensor, inverse_norm: Tensor, b: float, max_out: int, scale: float) -> Tensor:
     best = _best(y, max_out)
-    return best * _factor(best, inverse_norm, b, scale)
+    outputs = _factor(best, inverse_norm, b, scale)
+    outputs *= best  # in place on torch, where fresh memory costs more than the product
+    return outputs
 
 
 def _true_derivative(
@@ -160,7 +162,9 @@ def _total(y: Tensor, max_out: int) -> Tensor:
 def _factor(y: Tensor, inverse_norm: Tensor, b: float, scale: float) -> Tensor:
     """scale · |cos|^(b − 1)."""
     if b == 2:
-        return ops.abs(y) * ops.cast(inverse_norm * scale, y.dtype)
+        factor = ops.abs(y)
+        factor *= ops.cast(inverse_norm * scale, y.dtype)
+        return factor
     return (ops.abs(y) * ops.cast(inverse_norm, y.dtype) + epsilon.COSINE) ** (b - 1) * scale
 
 

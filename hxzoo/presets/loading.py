@@ -47,6 +47,13 @@ def from_preset(
             head is less accurate at another size, so keeping one brings a warning.
         dtype: a Keras dtype policy, or "auto" for the fastest on this machine.
         token: for a private repository; by default HF_TOKEN, or that of `hf auth login`.
+
+    Raises:
+        ValueError: on an unknown name, and on a preset that is damaged, unsafe or too new.
+        ConnectionError: if a download fails, and there is no copy in the cache.
+
+    Example:
+        >>> model = hxzoo.from_preset("phbcos_resnet_tiny_n3_imagenette", num_classes=2)
     """
     if isinstance(preset, str) and preset.startswith(bcos_catalogue.SCHEME):
         model, record = load_checkpoint(preset, weights, load_weights, image_size, dtype)

@@ -30,6 +30,12 @@ def write_html(
         limit: the most images to show. A classifier's scores and confusion matrix count them all.
         **options: for a classifier, `layers`: the names of those in the atlas. For a tree,
             `pixel_range`: what its teacher takes for black and white, if files are given.
+
+    Returns:
+        The file's path.
+
+    Example:
+        >>> hxzoo.report.write_html(model, "photos/", "report.html")
     """
     path, limit = html.destination(path), whole("limit", limit)
     if isinstance(model, SurrogateTree):

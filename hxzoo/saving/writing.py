@@ -27,6 +27,13 @@ def save_to_preset(
         folder: a new or empty folder, or a preset to replace.
         half: store kernels in float16, at half the size. They still load as float32.
         **facts: fields of `Record`, such as `description`, `license` and `accuracy`.
+
+    Raises:
+        FileExistsError: if `folder` holds something other than a preset.
+        ValueError: if the model would not load again.
+
+    Example:
+        >>> hxzoo.save_to_preset(model, "my_model", license="cc-by-4.0")
     """
     if os.fspath(folder).startswith("hf://"):
         raise ValueError(f"Save to a folder, then call `hxzoo.upload_preset({folder!r}, folder)`.")

@@ -61,9 +61,9 @@ class SurrogateTree(keras.Model):
         stored: what `get_config` recorded of the weights' shapes.
 
     Example:
-        >>> tree = SurrogateTree(teacher)
-        >>> tree.fit(images)
-        >>> tree.plot_class("tench", images=images).savefig("rule.png")
+        >>> tree = hxzoo.SurrogateTree(model)
+        >>> tree.fit(images, epochs=1)
+        >>> tree.explain(images[:1]).save("why.png")
     """
 
     built: bool

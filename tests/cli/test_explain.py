@@ -15,7 +15,7 @@ def elsewhere(tmp_path, monkeypatch):
 
 def test_the_bare_command_explains_the_bundled_photo(capsys):
     assert main(["explain"]) == 0
-    assert capsys.readouterr().out.split("\t")[1:] == ["garbage truck", "explanation.png\n"]
+    assert capsys.readouterr().out.split("\t")[1:] == ["church", "explanation.png\n"]
     assert np.asarray(Image.open("explanation.png")).std() > 20
 
 

@@ -53,8 +53,8 @@ def test_it_loads_as_its_record_and_card_say(shipped):
 def test_a_sample_of_its_split_agrees_with_its_accuracy(shipped, request):
     """This finds only a gross error in a card. `test_shipped_answers` holds the logits."""
     record, model = shipped
-    if record.accuracy is None:
-        pytest.skip("it claims no accuracy")
+    if record.split not in SOURCES:
+        pytest.skip("it claims no accuracy on the data that tests have")
     source, root = SOURCES[record.split], request.getfixturevalue("data_root")
     if source is MNIST:
         images, labels = load_mnist(root, source.split)

@@ -27,7 +27,7 @@ def test_its_logits_are_the_recorded_ones(name):
 def test_its_calibration_is_of_its_weights_and_its_card_says_so(name):
     record, model = NETWORKS[name], hxzoo.from_preset(name)
     reliability = model.reliability
-    assert reliability.familiarity, "Run `python -m training.recipes.calibrate`."
+    assert reliability.familiarity
     assert model.unfamiliar(np.full((1, 9, 9, 3), 180, "uint8")).all()
     assert record.calibration.startswith("Calibrated" if reliability.calibration else "Not calib")
     assert name.endswith("imagenet") or record.metrics["calibration_error"] <= 0.03

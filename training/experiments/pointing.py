@@ -3,12 +3,14 @@
 import argparse
 import functools
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import hxzoo
 from training.common import results as common
+from training.common.calibration import outputs
 from training.common.results import SAMPLING, TITLES, Row, distinct, having
 
 GRIDS, IMAGES = 500, 3925
@@ -18,7 +20,7 @@ GRIDS, IMAGES = 500, 3925
 def _answered(preset: str, **data: Any) -> tuple[Any, Any, np.ndarray]:
     model = common.load_preset(preset)
     dataset = common.validation(model, argparse.Namespace(**data))
-    return model, dataset, model.predict(dataset)
+    return model, dataset, outputs(model, dataset, Path("runs/outputs"))[0]
 
 
 def _game(preset: str, side: int, args: argparse.Namespace) -> Any:

@@ -55,9 +55,16 @@ def convert(
             `keras.applications.resnet.preprocess_input`. It is folded into the first kernel.
         image_size: the size to which pictures are resized; by default the original's.
         smooth: for cleaner explanations, fade max pooling into average pooling, and a blur in
-            before each strided convolution but the first. It has no effect with `b=None`.
+            before each stride. It has no effect with `b=None`.
         recovery_steps: the length of the recovery, in batches.
         dtype: a Keras dtype policy, or "auto" for the fastest on this machine.
+
+    Raises:
+        ValueError: naming a layer that cannot be converted.
+
+    Example:
+        >>> small = hxzoo.convert(keras_model, n=2, recovery_steps=2)
+        >>> small.recover(images)
     """
     n, _ = resolve_algebra(n, algebra)
     recovery_steps = whole("recovery_steps", recovery_steps)
