@@ -16,5 +16,7 @@ def on_files(files, config):
     return files
 
 
-def on_page_markdown(markdown, **_):
+def on_page_markdown(markdown, page, **_):
+    if "/" in page.file.src_uri:
+        return markdown
     return markdown.replace("](../", "](").replace("](docs/", "](")

@@ -83,6 +83,12 @@ LINEAR = {
         stock.SeparableConv2D(4, 2, 2, "same", depth_multiplier=2, use_bias=False),
         stock.LeakyReLU(0.3),
     ),
+    "stock kernels without bias": lambda: chain(
+        stock.Conv2D(6, 2, use_bias=False),
+        stock.DepthwiseConv2D(2, use_bias=False),
+        stock.Dense(6, use_bias=False),
+        lambda x: stock.Add()([x, stock.Activation("relu")(x)]),
+    ),
     "pools": lambda: chain(
         stock.AveragePooling2D(3, 1, "same"), stock.MaxPooling2D(3, 2, "same"), stock.Dropout(0.5)
     ),
@@ -136,8 +142,8 @@ CURVED = {
 
 # Layers that are in no row, and why.
 EXCLUDED = {
-    r"(PH|PHBcos|Binary)Conv[13]D": "a classifier's maps are 2-D; tests/layers explains these",
-    r"BinaryDense|BinaryConv2D": "signs have no useful gradient, and no exact explanation",
+    r"(PH|PHBcos)Conv[13]D": "a classifier's maps are 2-D; tests/layers explains these",
+    r"Binary\w+": "signs have no useful gradient, and no exact explanation",
     "Curvature|HyperbolicDense|VectorQuantizer": "they serve trees, which export as SavedModels",
 }
 

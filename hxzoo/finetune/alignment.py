@@ -11,7 +11,6 @@ from hxzoo.typing import Tensor
 _SHARE = 5  # one image in this many is explained
 _RATIO = 0.3  # the weight of the second term
 _BLUR = 9
-_STRAY = 4  # the weight of `stray_evidence`
 _MARGIN = 0.3  # logits
 _CLASSES = 10  # past this many, the mean cross-entropy shrinks, and so does this loss
 
@@ -19,7 +18,7 @@ _CLASSES = 10  # past this many, the mean cross-entropy shrinks, and so does thi
 def alignment_loss(
     model: keras.Model, images: Tensor, labels: Tensor, logits: Tensor, weights: Tensor, extra: int
 ) -> Tensor:
-    """The mean `misalignment` of the first images of a batch, under their sample `weights`.
+    """`misalignment` and `stray_evidence` of a batch's first images, under their sample `weights`.
 
     It explains the true class less the mean of the others. Without that contrast, a network learns
     to paint the image for every class alike. The `extra` images at the batch's end do not count.
@@ -33,7 +32,9 @@ def alignment_loss(
         model, images[first], contrast, through_factors=False, layer=head.conv
     )
     evidence = head.logits(why.activations) - head.logits.bias
-    losses = misalignment(why.weights, why.encoded) + _STRAY * stray_evidence(evidence, rows)
+    losses = misalignment(why.weights, why.encoded) + model.recipe.localisation * stray_evidence(
+        evidence, rows
+    )
     if weights is not None:
         losses *= ops.cast(ops.reshape(weights, (-1,))[first], losses.dtype)
     return ops.mean(losses) * min(_CLASSES / classes, 1)

@@ -12,7 +12,7 @@ from hxzoo.data import Augment
 from hxzoo.optimizers import Muon, WarmupDecay
 
 OPTIMIZER_PARTS = ("learning_rate", "rates", "adam", "schedule")
-_FOR_WEIGHTS = ("learning_rate", "rates", "adapt_norms", "initialise_head")
+_FOR_WEIGHTS = ("learning_rate", "rates", "adapt_norms", "initialise_head", "localisation")
 
 
 def _part(default: Any, meaning: str) -> Any:
@@ -43,6 +43,7 @@ class Recipe:
     initialise_head: bool = _part(False, "solve for a new head by ridge regression first")
     adapt_norms: bool = _part(True, "use batch statistics; False keeps the stored ones")
     alignment: float = _part(0.1, "the weight of the loss that makes explanations show the image")
+    localisation: float = _part(1.0, "within it, the weight against evidence for absent classes")
     masks: float = _part(1.0, "the weight of the loss that confines evidence to the data's masks")
     recovery_steps: int = _part(600, "of a converted model's recovery, before its first fit")
     calibrate: bool = _part(True, "at the end, calibrate the probabilities on the validation data")
@@ -95,7 +96,7 @@ class Recipe:
             rate, rates = 0.008, {"stem": 0.015, "algebra|gamma": 0.1}  # fewer weights move further
         adapt = bool(private.random_states(model))
         changed = replace(self, learning_rate=rate, rates=rates, alignment=self.alignment and 0.2)
-        return replace(changed, adapt_norms=adapt, initialise_head=True)
+        return replace(changed, adapt_norms=adapt, initialise_head=True, localisation=4.0)
 
     def for_random_weights(self) -> Self:
         """With the defaults of the parts that `for_fine_tuning` sets."""

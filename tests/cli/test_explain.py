@@ -28,10 +28,10 @@ def test_the_default_preset_s_contributions_sum_to_its_logits():
 def test_the_default_preset_s_colour_fidelity_is_its_card_s(data_root):
     model = hxzoo.from_preset(TINY)
     validation = hxzoo.data.load(data_root / "imagenette", "val")
-    fidelity = hxzoo.metrics.controlled_colour_fidelity(model, validation)
+    fidelity = hxzoo.metrics.controlled_colour_fidelity(model, validation, 200)
     card = [model.origin.metrics[f"colour_fidelity{end}"] for end in ("", "_wrong_class")]
     assert list(fidelity) == pytest.approx(card, abs=0.005)
-    assert fidelity.true_class >= max(0.45, fidelity.wrong_class + 0.4)
+    assert fidelity.true_class >= max(0.75, fidelity.wrong_class + 0.4)
     assert model.count_params() <= 1.3e6
 
 

@@ -21,7 +21,7 @@ def test_a_default_fit_shows_the_mark_and_masks_take_it_away(tmp_path):
             folder / f"{number}.jpg"
         )
 
-    figures = runpy.run_path(str(EXAMPLE))["audit"](tmp_path / "crops", tmp_path, 48, epochs=5)
+    figures = runpy.run_path(str(EXAMPLE))["audit"](tmp_path / "crops", tmp_path, 64, epochs=10)
 
     _, (shown, worth, _, fooled), (left, rest, _, mended) = (
         row.values() for row in figures.values()

@@ -61,7 +61,7 @@ def test_alignment_makes_explanations_follow_the_image(small_model):
     def distance(alignment):
         keras.utils.set_random_seed(0)
         model = small_model(2, stem_width=8)
-        model.recipe.alignment = alignment
+        model.recipe.alignment, model.recipe.localisation = alignment, 0
         model.fit(patches(0), LABELS, 16, epochs=10, shuffle=False, verbose=0)
         rows = hxzoo.contrast(model, patches(1), LABELS[:, None]).weights[:, 0]
         encoded = model.encoding(patches(1))

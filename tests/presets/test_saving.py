@@ -37,7 +37,8 @@ def die_at_the_last(event, arguments):
 
 def save(source):
     with files.drafting(Path(target)) as draft:
-        files.commit(draft, {name: Path(source, name).read_bytes() for name in files.MAX_BYTES})
+        own = set(files.MAX_BYTES) - {files.SHEET}
+        files.commit(draft, {name: Path(source, name).read_bytes() for name in own})
 
 sys.addaudithook(die_at_the_last)
 for source in sources:

@@ -44,6 +44,7 @@ class Aligning:
             rates={"stem": 2, "algebra|gamma": 0.3, "head": 6},
             adapt_norms=False,
             alignment=self.alignment,
+            localisation=4,
             familiarity=False,
         )
         small.compile()

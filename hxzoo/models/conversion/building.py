@@ -195,7 +195,7 @@ class Builder:
         return x
 
     def _stock(self, node: Node, x: Any) -> Tensor:
-        options = node.options | {"dtype": self.parts.dtype}
+        options: dict[str, Any] = node.options | {"dtype": self.parts.dtype}
         if "data_format" in inspect.signature(node.kind).parameters:
             options["data_format"] = "channels_last"
         if self.smooth and node.kind in _SMOOTHER:
