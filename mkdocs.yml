@@ -4,10 +4,12 @@ strict: true
 use_directory_urls: false
 hooks: [scripts/site_hooks.py]
 theme:
-  name: material
-  font: false
-  features: [content.code.copy, navigation.sections, toc.follow]
-markdown_extensions: [pymdownx.superfences, pymdownx.highlight, toc]
+  name: readthedocs
+  highlightjs: false
+markdown_extensions:
+  - pymdownx.superfences
+  - pymdownx.highlight: { noclasses: true }
+  - toc
 validation:
   anchors: warn
 not_in_nav: |
