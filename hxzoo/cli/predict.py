@@ -31,6 +31,7 @@ def run(args: argparse.Namespace) -> None:
     files, columns = dataset.paths or [], joined_columns(parts)
     if args.output:
         check_table(args.output, columns)
+    dataset.check()  # before the wait for the model
     found = replace(hxzoo.metrics.predictions(load_model(args), dataset), columns=columns)
     flags = found.assessment.unfamiliar
     for note in found.notes:

@@ -92,13 +92,16 @@ def test_a_rare_class_counts_as_much_as_a_common_one(small_model):
     keras.utils.set_random_seed(0)
     images, labels = np.repeat(IMAGES[:1], 40, axis=0), np.array([0] * 36 + [1] * 4)
 
-    def chance_of_rare(**options):
-        model = small_model(2)
+    def chances(classes, localisation=1, **options):
+        model = small_model(classes)
+        model.recipe.localisation = localisation
         model.fit(images, labels, batch_size=40, epochs=100, verbose=0, **options)
-        return 1 / (1 + np.exp(-model.predict(images[:1])[0, 1]))
+        return 1 / (1 + np.exp(-model.predict(images[:1])[0]))
 
-    assert chance_of_rare() == pytest.approx(0.5, abs=0.06)
-    assert chance_of_rare(class_weight={}) == pytest.approx(0.12, abs=0.06)
+    common, rare = chances(2)  # `localisation` lowers both, and only their difference counts
+    assert rare / (common + rare) == pytest.approx(0.5, abs=0.06)
+    assert chances(1) == pytest.approx([0.5], abs=0.06)
+    assert chances(2, 0, class_weight={})[1] == pytest.approx(0.12, abs=0.06)
 
 
 def test_a_frozen_backbone_stays_and_callbacks_work(small_model, tmp_path):
