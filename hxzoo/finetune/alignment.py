@@ -31,9 +31,9 @@ def alignment_loss(
     why = differentiable_explanation(
         model, images[first], contrast, through_factors=False, layer=head.conv
     )
-    evidence = head.logits(why.activations) - head.logits.bias
     losses = misalignment(why.weights, why.encoded)
     if model.exclusive:  # it lowers all doubtful logits, which would bias one read by its sign
+        evidence = head.logits(why.activations) - head.logits.bias
         losses += model.recipe.localisation * stray_evidence(evidence, rows)
     if weights is not None:
         losses *= ops.cast(ops.reshape(weights, (-1,))[first], losses.dtype)

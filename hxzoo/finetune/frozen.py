@@ -8,7 +8,7 @@ import numpy as np
 from hxzoo import data
 from hxzoo.backend import private
 from hxzoo.finetune.examples import Examples
-from hxzoo.graph.inference import compiled
+from hxzoo.finetune.head_init import compiled_backbone
 
 _MOST_BYTES = 2**30
 
@@ -28,7 +28,7 @@ def keeps_maps(model: keras.Model, *parts: Examples) -> bool:
 
 def maps_of(model: keras.Model, examples: Examples, verbose: object) -> np.ndarray:
     """The backbone's feature maps (B, h, w, C), in the order of the examples."""
-    run = compiled(model, ("maps", False), lambda x: model.backbone(x, training=False))
+    run = compiled_backbone(model)
     passes = model.passes(run, examples.x, None, "Computing features" if verbose else None)
     return np.concatenate([maps for [maps] in passes])
 

@@ -6,7 +6,7 @@ So the head is initialised by a ridge regression, under the gain that suits it b
 """
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import keras
 import numpy as np
@@ -21,6 +21,7 @@ from hxzoo.data.labels import as_labels, as_rows
 from hxzoo.finetune.objective import SigmoidCrossentropy
 from hxzoo.graph.inference import compiled
 from hxzoo.ops import epsilon
+from hxzoo.typing import Tensor
 
 IMAGES = 1024
 """The most that it looks at."""
@@ -53,10 +54,15 @@ def sample(dataset: data.Dataset, size: Size | None) -> tuple[Iterator[Batch], n
     return iter(data.Dataset(source, size, _BATCH, workers=dataset.threads)), stands_for
 
 
+def compiled_backbone(model: keras.Model) -> Callable[[Tensor], Tensor]:
+    """From images to maps, with the norms as in the steps that follow."""
+    adapt = model.adapt_norms
+    return compiled(model, ("maps", adapt), lambda x: model.backbone(x, training=adapt))
+
+
 def feature_maps(model: keras.Model, batches: Iterable[Batch]) -> Iterator[Batch]:
     """The batches, with the backbone's maps in place of their images."""
-    adapt = model.adapt_norms  # as in the steps that follow
-    run = compiled(model, ("maps", adapt), lambda x: model.backbone(x, training=adapt))
+    run = compiled_backbone(model)
     for images, labels in batches:
         with distribution.alone():
             maps = to_numpy(run(images))

@@ -168,9 +168,7 @@ def train(name: str, recipe: Recipe, args: argparse.Namespace) -> None:
         hxzoo.presets.update_record(preset, replace(record, split=split, metrics=more))
         if source is IMAGENETTE:
             shown = photos.nips(args.data, model.class_names, photos.IMAGENETTE_CLASSES)
-        else:
-            shown = held_out, f"{source.credit} {source.terms}"
-        hxzoo.presets.add_sheet(preset, *shown)
+            hxzoo.presets.add_sheet(preset, *shown)
         record = calibrate(preset, PLANS[source.folder], args.data, args.runs / "outputs")
     else:
         record = hxzoo.presets.measure(preset, held_out, split, **more)

@@ -29,13 +29,6 @@ def nips(
     return hxzoo.data.load((photos, labels), class_names=names), credits
 
 
-def flower_credits(data: Path, paths: Sequence[str]) -> list[str]:
-    """The photographer and the address of each of these flowers, from their licence file."""
-    lines = (data / "flowers/LICENSE.txt").read_text("utf-8").splitlines()
-    by_file = dict(line.split(" CC-BY by ", 1) for line in lines if " CC-BY by " in line)
-    return [by_file["/".join(Path(path).parts[-2:])] for path in paths]
-
-
 def _unescaped(name: str) -> str:
     """The file writes bytes beyond ASCII in octal."""
     return name.encode().decode("unicode_escape").encode("latin-1").decode()

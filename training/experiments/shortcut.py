@@ -2,37 +2,34 @@
 
 import argparse
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 
 import hxzoo
 from examples.find_shortcut import fine_tuned, stamp
 from training.common import results
-from training.common.photos import flower_credits
 from training.common.results import DEFAULT_PRESET, Row
 
 SIDE, IMAGES, EPOCHS = 64, 320, 6
 
 
-def pair(args: argparse.Namespace, split: str) -> tuple[np.ndarray, np.ndarray, list[str]]:
+def pair(args: argparse.Namespace, split: str) -> tuple[np.ndarray, np.ndarray]:
     flowers = hxzoo.data.load(args.data / "flowers", split, image_size=SIDE).for_inference()
     roses, sunflowers = map(flowers.class_names.index, ("roses", "sunflowers"))
     both = np.flatnonzero(np.isin(flowers.labels, [roses, sunflowers]))
     part = flowers.take(np.random.default_rng(0).permutation(both)[:IMAGES])
-    return np.concatenate(list(part.images())), (part.labels == sunflowers).astype(int), part.paths
+    return np.concatenate(list(part.images())), (part.labels == sunflowers).astype(int)
 
 
 def measure(args: argparse.Namespace, rows: list[Row]) -> Iterator[Row]:
-    (x, y, _), (test_x, test_y, paths) = pair(args, "train"), pair(args, "val")
+    (x, y), (test_x, test_y) = pair(args, "train"), pair(args, "val")
     masks = np.full(x.shape[:3], np.nan)
     masks[::5] = np.arange(SIDE)[:, None] >= SIDE // 4
     marked, (same, places) = stamp(x, y == 0)[0], stamp(test_x, test_y == 0)
     runs = {"no mark": (x, None), "mark": (marked, None), "mark and masks": (marked, masks)}
-    models, roses = {}, np.flatnonzero(test_y == 0)
+    roses = np.flatnonzero(test_y == 0)
     for title, (images, given) in runs.items():
-        model = models[title] = fine_tuned(images, y, EPOCHS, given)
-        model.class_names = ["rose", "sunflower"]
+        model = fine_tuned(images, y, EPOCHS, given)
         evidence = model.explain(same[roses], 0).contributions[:, 0]
         plain, moved = map(model.predict, (test_x, stamp(test_x, test_y == 1)[0]))
         yield {
@@ -42,9 +39,6 @@ def measure(args: argparse.Namespace, rows: list[Row]) -> Iterator[Row]:
             "plain": np.mean(plain.argmax(axis=1) == test_y),
             "moved": np.mean(moved.argmax(axis=1) == test_y),
         }
-    if args.figure:
-        hxzoo.report.side_by_side(models, same[roses[:4]], 0).savefig(args.figure, dpi=80)
-        print(*flower_credits(args.data, [paths[row] for row in roses[:4]]), sep="\n")
 
 
 def tabulate(rows: list[Row]) -> list[list[str]]:
@@ -55,5 +49,4 @@ def tabulate(rows: list[Row]) -> list[list[str]]:
 
 if __name__ == "__main__":
     parser = results.parser(__doc__, [DEFAULT_PRESET])
-    parser.add_argument("--figure", type=Path, help="a file for the three models' explanations")
     results.run(parser.parse_args(), measure, tabulate)
