@@ -6,6 +6,7 @@ import keras
 from keras import ops
 
 from hxzoo.arguments import one_of, positive, whole
+from hxzoo.backend.hooks import register
 from hxzoo.manifolds.vectors import dtype_of
 from hxzoo.typing import Shape, Tensor
 
@@ -22,8 +23,6 @@ __all__ = [
     "get",
     "sign",
 ]
-
-_serializable = keras.saving.register_keras_serializable(package="hxzoo")
 
 
 def sign(x: Tensor) -> Tensor:
@@ -66,7 +65,7 @@ class _StraightThrough(Quantizer):
         return {**super().get_config(), "clip_value": self.clip_value}
 
 
-@_serializable
+@register
 class SteSign(_StraightThrough):
     """q = sign(x);  dq/dx = 1 where |x| ≤ `clip_value`, or everywhere if that is None."""
 
@@ -74,7 +73,7 @@ class SteSign(_StraightThrough):
         return self._pass(x, sign(x))
 
 
-@_serializable
+@register
 class SteHeaviside(_StraightThrough):
     """q = 1 where x > 0, and 0 elsewhere;  dq/dx as in `SteSign`."""
 
@@ -82,7 +81,7 @@ class SteHeaviside(_StraightThrough):
         return self._pass(x, _step(x > 0, x))
 
 
-@_serializable
+@register
 class MagnitudeAwareSign(_StraightThrough):
     """q = a·sign(x), with a = mean|x| for each index of the last axis;  dq/dx = a × `SteSign`'s."""
 
@@ -92,7 +91,7 @@ class MagnitudeAwareSign(_StraightThrough):
         return ops.stop_gradient(scale) * self._pass(x, sign(x))
 
 
-@_serializable
+@register
 class SteTern(_StraightThrough):
     """q = +1 where x ≥ Δ, −1 where x ≤ −Δ, and 0 between;  dq/dx as in `SteSign`.
 
@@ -122,7 +121,7 @@ class SteTern(_StraightThrough):
         }
 
 
-@_serializable
+@register
 class ApproxSign(Quantizer):
     """q = sign(x);  dq/dx = max(2 − 2|x|, 0)."""
 
@@ -130,7 +129,7 @@ class ApproxSign(Quantizer):
         return _with_slope(x, sign(x), ops.relu(2 - 2 * ops.abs(x)))
 
 
-@_serializable
+@register
 class SwishSign(Quantizer):
     """q = sign(x);  dq/dx = β (2 − βx·tanh(βx/2)) / (1 + cosh βx)."""
 
@@ -147,7 +146,7 @@ class SwishSign(Quantizer):
         return {**super().get_config(), "beta": self.beta}
 
 
-@_serializable
+@register
 class DoReFa(Quantizer):
     """Rounds to 2ᵏ even levels, r(x) = round(n x) / n with n = 2ᵏ − 1, and takes dr/dx as 1.
 
@@ -178,7 +177,7 @@ class DoReFa(Quantizer):
         return {**super().get_config(), "k_bit": self.k_bit, "mode": self.mode}
 
 
-@_serializable
+@register
 class WeightClip(keras.constraints.Constraint):
     """Keeps latent weights in [−`clip_value`, `clip_value`], where their gradient is not zero."""
 

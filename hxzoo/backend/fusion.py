@@ -12,6 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
 from hxzoo.backend import private
 
@@ -41,9 +42,9 @@ def _call(function: Callable[..., Any], step: tuple[Any, ...], *inputs: torch.Te
     x = inputs[0]
     slow = fuse and x.dtype == torch.bfloat16 and x.is_cpu and not torch.compiler.is_compiling()
     traced = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs)
-    batched = slow and private.is_vmapped(x)
-    if slow and x.numel() >= _WORTH_IT and not (traced or batched):
-        function, inputs = _compiled(function), tuple(t.detach().contiguous() for t in inputs)
+    wrapped = slow and (private.is_vmapped(x) or get_proxy_mode() is not None)
+    if slow and x.numel() >= _WORTH_IT and not (traced or wrapped):
+        function, inputs = _kernel(function), tuple(t.detach().contiguous() for t in inputs)
     return function(*inputs, *constants)
 
 
@@ -53,11 +54,16 @@ def _announce() -> None:
 
 
 @functools.cache
-def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+def _kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     _announce()
+    return compiled(function, dynamic=True)
+
+
+def compiled(function: Callable[..., Any], dynamic: bool) -> Callable[..., Any]:
+    """`torch.compile`, or without a compiler the function itself."""
     # These functions are pure. Checking Keras's globals at each call would cost more than they do.
     options = {"guard_filter_fn": torch.compiler.skip_guard_on_globals_unsafe}
-    best = torch.compile(function, dynamic=True, options=options)
+    best = torch.compile(function, dynamic=dynamic, options=options)
 
     def run(*args: Any) -> Any:
         nonlocal best

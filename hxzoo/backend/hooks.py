@@ -9,6 +9,7 @@ from typing import Any
 import keras
 import numpy as np
 
+from hxzoo.backend import winograd
 from hxzoo.typing import Tensor
 
 NAME = keras.backend.backend()
@@ -20,7 +21,7 @@ elif NAME == "tensorflow":
 elif NAME == "torch":
     import torch
 
-    from hxzoo.backend import fusion, winograd
+    from hxzoo.backend import fusion, torch_winograd, whole
 
     # glibc keeps freed memory in proportion to the largest block that it has seen, up to 32 MiB.
     # Without one, each pass would return its activations to the system, and fault them in again.
@@ -29,9 +30,18 @@ elif NAME == "torch":
 reshape = torch.reshape if NAME == "torch" else keras.ops.reshape
 """Of a backend tensor. On torch, Keras's checks take longer than a small layer's arithmetic."""
 
+register = keras.saving.register_keras_serializable(package="hxzoo")
 
-def jit(function: Callable[..., Any], eager: bool = False) -> Callable[..., Any]:
-    """Compile the pure `function(state, *tensors)`, unless it is to be `eager`, as on torch.
+
+def cast(x: Tensor, dtype: Any) -> Tensor:
+    """`keras.ops.cast` of a backend tensor, without its checks where there is nothing to do."""
+    return x if x.dtype == dtype else keras.ops.cast(x, dtype)
+
+
+def jit(
+    function: Callable[..., Any], eager: bool = False, asked: bool = False
+) -> Callable[..., Any]:
+    """Compile the pure `function(state, *tensors)` unless it is `eager`; on torch, if `asked`.
 
     `state` is a nest of tensors, such as a model's weights. The result is the same in any of
     torch's modes, and float32 products keep the precision that GPUs otherwise trade for speed.
@@ -40,6 +50,8 @@ def jit(function: Callable[..., Any], eager: bool = False) -> Callable[..., Any]
         function = jax.jit(function)
     elif NAME == "tensorflow" and not eager:
         function = tf.function(function, autograph=False, jit_compile=on_accelerator())
+    elif NAME == "torch" and asked and not eager:
+        function = whole.program(function)
 
     def run(state: Any, *tensors: Tensor) -> Any:
         with _exact_inference():
@@ -122,7 +134,7 @@ def nested_gradient(
     with torch.enable_grad():
         x = x.detach().requires_grad_()
         scalar, extra = function(x)
-        with winograd.by_inputs_only():
+        with torch_winograd.by_inputs_only():
             return torch.autograd.grad(scalar, x, create_graph=nested)[0], extra
 
 
@@ -150,7 +162,10 @@ def with_derivative(
 
 def quick_3x3(x: Tensor, kernel: Tensor) -> Tensor | None:
     """The "same" convolution with a 3×3 kernel, if there is a quicker way than the backend's."""
-    return winograd.convolve(x, kernel) if NAME == "torch" and winograd.pays(x, kernel) else None
+    if NAME == "torch":
+        return torch_winograd.convolve(x, kernel) if torch_winograd.pays(x, kernel) else None
+    pays = NAME == "jax" and not on_accelerator() and winograd.pays(x, kernel)
+    return winograd.convolve(x, kernel) if pays else None
 
 
 def snapshot(variables: Sequence[keras.Variable]) -> list[Tensor]:
@@ -173,7 +188,7 @@ def holds(variable: keras.Variable, value: Tensor) -> bool:
 
 def constants(tensors: list[Tensor]) -> list[Tensor]:
     """Promise that nothing will write to `tensors`, so that work on them may be kept."""
-    return [*map(winograd.constant, tensors)] if NAME == "torch" else tensors
+    return [*map(torch_winograd.constant, tensors)] if NAME == "torch" else tensors
 
 
 def is_concrete(x: Any) -> bool:
@@ -182,7 +197,8 @@ def is_concrete(x: Any) -> bool:
         return isinstance(x, jax.Array) and not isinstance(x, jax.core.Tracer)
     if NAME == "tensorflow":
         return tf.is_tensor(x) and not tf.is_symbolic_tensor(x) and tf.executing_eagerly()
-    return torch.is_tensor(x) and not x.is_meta and not torch.compiler.is_compiling()
+    traced = torch.compiler.is_compiling() or fusion.get_proxy_mode() is not None
+    return torch.is_tensor(x) and not x.is_meta and not traced
 
 
 @functools.cache

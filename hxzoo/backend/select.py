@@ -54,7 +54,7 @@ def start_quickly() -> None:
     sys.modules.update(dict.fromkeys(others))  # type: ignore[arg-type]
     gc.disable()  # importing makes a million objects, and no garbage
     try:
-        importlib.import_module("keras")
+        importlib.import_module("keras").KerasTensor([])  # which looks for TensorFlow, once
     finally:
         gc.freeze()
         gc.enable()

@@ -1,149 +1,52 @@
-"""3×3 convolution on torch's CPU with a quarter of the products: Winograd's F(4×4, 3×3).
+"""3×3 convolution with a quarter of the products: Winograd's F(4×4, 3×3).
 
 Each 6×6 tile of the input and each kernel are read as polynomials, and multiplied at 36 points,
-which makes 36 matrix products (Lavin and Gray, 2016). oneDNN has no such kernel for CPUs. In
-float32 its rounding error is about twice a direct convolution's.
+which makes 36 matrix products (Lavin and Gray, 2016). Neither oneDNN nor XLA has such a kernel for
+CPUs. In float32 its rounding error is about twice a direct convolution's.
 """
 
-import contextlib
-import functools
-from collections.abc import Iterator
-from contextvars import ContextVar
-from typing import Any
-
 import numpy as np
-import torch
-from torch.nn.functional import pad
+from keras import ops
+
+from hxzoo.typing import Tensor
 
 _POINTS = (0, 1, -1, 0.5, -2)  # and infinity; these round least (Barabasz et al., 2020)
-_LEAST_CHANNELS, _LEAST_TILES = 48, 48  # with fewer, the transforms cost more than is saved
-_TILES_A_PASS = 256
-_BY_KERNELS: ContextVar[bool] = ContextVar("hxzoo_by_kernels", default=True)
+_LEAST_CHANNELS, _LEAST_TILES = 48, 24  # with fewer, the transforms cost more than is saved
 
 
-def constant(kernel: torch.Tensor) -> torch.Tensor:
-    """Let a kernel that will never change keep its transforms."""
-    kernel.winograd_transforms = {}
-    return kernel
+def _values(terms: int) -> np.ndarray:
+    return np.vstack([np.vander(_POINTS, terms, increasing=True), np.eye(terms)[-1]])
 
 
-@contextlib.contextmanager
-def by_inputs_only() -> Iterator[None]:
-    """The scope of a backward pass that wants no kernel's gradient. Torch does not tell us."""
-    token = _BY_KERNELS.set(False)
-    try:
-        yield
-    finally:
-        _BY_KERNELS.reset(token)
+MATRICES = np.linalg.inv(_values(6)).T, _values(3), _values(4).T
+"""The transforms, along one axis, of inputs (6, 6), kernels (6, 3) and products (4, 6)."""
 
 
-def pays(x: torch.Tensor, kernel: torch.Tensor) -> bool:
-    """Whether `convolve` suits these, and is quicker."""
+def pays(x: Tensor, kernel: Tensor) -> bool:
+    """Whether these are large enough, and precise enough."""
+    count, height, width, _ = x.shape
     return (
-        x.is_cpu
-        and x.dtype == kernel.dtype == torch.float32
-        and not (torch.compiler.is_compiling() or torch.jit.is_tracing())
+        all(str(tensor.dtype).endswith("float32") for tensor in (x, kernel))
+        and all(isinstance(size, int) for size in x.shape)
         and min(kernel.shape[2:]) >= _LEAST_CHANNELS
-        and x.shape[0] * (x.shape[1] // 4) * (x.shape[2] // 4) >= _LEAST_TILES
+        and count * (height // 4) * (width // 4) >= _LEAST_TILES
     )
 
 
-def convolve(x: torch.Tensor, kernel: torch.Tensor) -> torch.Tensor:
-    """Slide `kernel` (3, 3, C, F) over `x` (B, H, W, C), with a margin of one zero."""
-    return _Convolution.apply(x, kernel, False)
+def convolve(x: Tensor, kernel: Tensor) -> Tensor:
+    """Slide `kernel` (3, 3, C, F) over `x` (B, H, W, C), with a margin of one zero.
 
-
-class _Convolution(torch.autograd.Function):
-    """The convolution, or its adjoint: that with the kernel turned around."""
-
-    @staticmethod
-    def forward(x: torch.Tensor, kernel: torch.Tensor, adjoint: bool) -> torch.Tensor:
-        return _by_tiles(x, _transformed(kernel, adjoint))[0]
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: torch.Tensor) -> None:
-        x, ctx.kernel, ctx.adjoint = inputs
-        ctx.save_for_backward(x if ctx.kernel.requires_grad else None)
-
-    @staticmethod
-    def backward(ctx: Any, upstream: torch.Tensor) -> tuple[Any, ...]:
-        kernel, back = ctx.kernel, not ctx.adjoint
-        if not (ctx.needs_input_grad[1] and _BY_KERNELS.get()):
-            return _Convolution.apply(upstream, kernel, back), None, None
-        [x] = ctx.saved_tensors
-        if torch.is_grad_enabled():  # these gradients will be differentiated in turn
-            to_x = _Convolution.apply(upstream, kernel, back)
-            first, second = (t.permute(0, 3, 1, 2) for t in (upstream, x))
-            shape = (x.shape[-1], upstream.shape[-1], 3, 3)
-            to_kernel = torch.nn.grad.conv2d_weight(first, shape, second, padding=1)
-            return to_x, _turned(to_kernel.permute(2, 3, 1, 0), back), None
-        to_x, products = _by_tiles(upstream, _transformed(kernel, back), x)
-        to_kernel = _on_both_axes(_matrices()[1].T, products).view(3, 3, *products.shape[1:])
-        return to_x, _turned(to_kernel, back), None
-
-    @staticmethod
-    def vmap(info: Any, axes: tuple[Any, ...], x: torch.Tensor, *rest: Any) -> tuple[Any, int]:
-        y = _Convolution.apply(x.movedim(axes[0], 0).flatten(0, 1), *rest)
-        return y.unflatten(0, (info.batch_size, -1)), 0
-
-
-@functools.cache
-def _matrices() -> list[torch.Tensor]:
-    """The transforms, along one axis, of inputs (6, 6), kernels (6, 3) and products (4, 6)."""
-
-    def values(terms: int) -> np.ndarray:
-        return np.vstack([np.vander(_POINTS, terms, increasing=True), np.eye(terms)[-1]])
-
-    matrices = np.linalg.inv(values(6)).T, values(3), values(4).T
-    return [torch.tensor(m.tolist(), dtype=torch.float32, device="cpu") for m in matrices]
-
-
-def _on_both_axes(matrix: torch.Tensor, tiles: torch.Tensor) -> torch.Tensor:
-    """Transform the first two axes of `tiles`, and flatten the rest."""
-    rows, side = matrix.shape
-    return matrix @ (matrix @ tiles.reshape(side, -1)).view(rows, side, -1)
-
-
-def _turned(kernel: torch.Tensor, adjoint: bool) -> torch.Tensor:
-    return kernel.flip(0, 1).mT if adjoint else kernel
-
-
-def _transformed(kernel: torch.Tensor, adjoint: bool) -> torch.Tensor:
-    """The kernel's (36, C, F) values."""
-    known = getattr(kernel, "winograd_transforms", {})
-    if adjoint not in known:
-        turned = _turned(kernel, adjoint)
-        known[adjoint] = _on_both_axes(_matrices()[1], turned).view(36, *turned.shape[2:])
-    return known[adjoint]
-
-
-def _by_tiles(
-    x: torch.Tensor, kernel: torch.Tensor, dual: torch.Tensor | None = None
-) -> tuple[torch.Tensor, Any]:
-    """The convolution y, and the gradient of ⟨y, `dual`⟩ by the transformed `kernel`."""
+    This form leaves the derivatives and the use of the cache to a compiler.
+    """
     count, height, width, channels = x.shape
     rows, columns = -(-height // 4), -(-width // 4)
-    below, right = 4 * rows - height, 4 * columns - width
-    inward, _, outward = _matrices()
-    y = x.new_empty(count, rows, 4, columns, 4, kernel.shape[-1])
-    gradient = None
-    if dual is not None:
-        dual = pad(dual, (0, 0, 0, right, 0, below)) if below or right else dual
-        dual, gradient = dual.reshape(y.shape), torch.zeros_like(kernel)
-    band = max(_TILES_A_PASS // columns, 1)
-    group = max(band // rows, 1)
-    for first in range(0, count, group):
-        images = pad(x[first : first + group], (0, 0, 1, right + 1, 1, below + 1))
-        tiles = images.unfold(1, 6, 4).unfold(2, 6, 4).permute(4, 5, 0, 1, 2, 3)
-        for top in range(0, rows, band):
-            part, place = (
-                tiles[:, :, :, top : top + band],
-                np.s_[first : first + group, top : top + band],
-            )
-            values = _on_both_axes(inward, part).view(36, -1, channels)
-            products = _on_both_axes(outward, values @ kernel)
-            y[place] = products.view(4, 4, *part.shape[2:5], -1).permute(2, 3, 0, 4, 1, 5)
-            if dual is not None and gradient is not None:
-                duals = _on_both_axes(outward.T, dual[place].permute(2, 4, 0, 1, 3, 5))
-                gradient.baddbmm_(values.mT, duals.view(36, -1, kernel.shape[-1]))
-    return y.view(count, 4 * rows, 4 * columns, -1)[:, :height, :width].contiguous(), gradient
+    x = ops.pad(x, [(0, 0), (1, 4 * rows - height + 3), (1, 4 * columns - width + 3), (0, 0)])
+    x = ops.transpose(ops.reshape(x, (count, rows + 1, 4, columns + 1, 4, -1)), (2, 4, 0, 1, 3, 5))
+    x = ops.concatenate([x[:, :, :, :-1], x[:2, :, :, 1:]], 0)  # a tile overlaps the next two rows
+    x = ops.concatenate([x[:, :, :, :, :-1], x[:, :2, :, :, 1:]], 1)
+    inward, spread, outward = (ops.array(np.kron(m, m), "float32") for m in MATRICES)
+    values = ops.reshape(inward @ ops.reshape(x, (36, -1)), (36, -1, channels))
+    products = values @ ops.reshape(spread @ ops.reshape(kernel, (9, -1)), (36, channels, -1))
+    y = ops.reshape(outward @ ops.reshape(products, (36, -1)), (4, 4, count, rows, columns, -1))
+    y = ops.reshape(ops.transpose(y, (2, 3, 0, 4, 1, 5)), (count, 4 * rows, 4 * columns, -1))
+    return y[:, :height, :width]

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import hxzoo
-from hxzoo.backend import select
 
 if TYPE_CHECKING:
     from hxzoo.data import Dataset
@@ -71,7 +70,6 @@ def find_images(paths: list[Path]) -> list[str]:
 
 def open_images(paths: list[Path], args: argparse.Namespace) -> tuple["Dataset", list["Dataset"]]:
     """The files that are named and all images in the folders and tables: as one, and apart."""
-    select.start_quickly()
     parts = [hxzoo.data.load_all(path, args.path_column) for path in paths]
     files = [file for part in parts for file in part.paths or ()]
     return hxzoo.data.load(files, group_column=False, bit_depth=args.bit_depth), parts

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import hxzoo
+from hxzoo.backend import select
 from hxzoo.cli.common import add_model_arguments, load_classifier, open_images
 from hxzoo.storage import write_atomically
 
@@ -43,6 +44,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    select.start_quickly()
     from hxzoo.drawing.explanations import MAX_PANELS
 
     dataset, _ = open_images(args.images or [hxzoo.data.SAMPLE_PHOTO], args)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import hxzoo
 from hxzoo.arguments import whole
+from hxzoo.backend import select
 from hxzoo.cli.common import add_model_arguments, load_model, open_images
 
 
@@ -21,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    select.start_quickly()
     from hxzoo.metrics.answers import check_table, joined_columns
 
     if args.top is not None:

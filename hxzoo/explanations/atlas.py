@@ -19,7 +19,7 @@ from hxzoo.explanations.checks import check_model
 from hxzoo.explanations.explanation import Explanation
 from hxzoo.explanations.linear import explain
 from hxzoo.explanations.targets import resolve_targets
-from hxzoo.graph.inference import compiled, in_passes, pass_size
+from hxzoo.graph.inference import compiled, in_passes
 from hxzoo.graph.walk import layers, tap, up_to
 from hxzoo.layers import mode
 from hxzoo.ops import epsilon
@@ -127,8 +127,7 @@ def _through_units(
         return ops.swapaxes(hooks.pull_back(forward, gates, seeds, True)[2], 0, 1)
 
     run, numbers = compiled(model, ("units", name), shares), np.tile(classes, (len(images), 1))
-    passes = in_passes(run, pass_size(images.shape[1:3]), images, numbers.astype("int32"))
-    return np.concatenate([values for _, [values] in passes])
+    return in_passes(run, images, numbers.astype("int32"))[0]
 
 
 def _square_around(mass: np.ndarray) -> tuple[slice, ...]:
@@ -174,8 +173,7 @@ def atlas(
     run = compiled(model, ("peaks", layer), peaks)
     best = _Best(top, len(units))
     for batch in dataset.for_inference(encoding.image_size).images("Searching"):
-        for rows, [values] in in_passes(run, pass_size(batch.shape[1:3]), batch):
-            best.add(batch[rows], values[:, units])
+        best.add(batch, in_passes(run, batch)[0][:, units])
     kept = slice(None) if limit is None else np.argsort(-best.prominence())[: whole("limit", limit)]
     units, examples = units[kept], best.examples.T[kept]
     chosen = np.stack([best.images[example] for example in examples.flat])

@@ -11,7 +11,7 @@ from hxzoo.explanations.checks import check_model
 from hxzoo.explanations.explanation import Explanation
 from hxzoo.explanations.linear import explain
 from hxzoo.explanations.targets import resolve_targets
-from hxzoo.graph.inference import compiled, in_passes, pass_size
+from hxzoo.graph.inference import outputs
 from hxzoo.typing import Images, Targets
 
 
@@ -30,15 +30,9 @@ def contrast(
     """
     inputs = as_dataset(inputs) if is_stream(inputs) else inputs  # they are read twice
     encoding = check_model(model)
-    run = compiled(model, "predict", lambda x: model(x, training=False))
-    batches = image_batches(
-        inputs,
-        encoding and encoding.image_size,
-        pixels=encoding is not None,
-        levels=getattr(model, "levels", None),
-    )
-    passes = (in_passes(run, pass_size(batch.shape[1:-1]), batch) for batch in batches)
-    logits = np.concatenate([part for each in passes for _, [part] in each])
+    size, levels = encoding and encoding.image_size, getattr(model, "levels", None)
+    batches = image_batches(inputs, size, pixels=encoding is not None, levels=levels)
+    logits = np.concatenate([outputs(model, batch) for batch in batches])
     if logits.ndim != 2 or logits.shape[1] < 2:
         raise ValueError(f"A contrast needs two classes or more. The outputs are {logits.shape}.")
     names = list(getattr(model, "class_names", None) or map(str, range(logits.shape[1])))

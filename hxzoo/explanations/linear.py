@@ -16,12 +16,10 @@ from hxzoo.explanations.checks import check_model, check_totals
 from hxzoo.explanations.explanation import Explanation
 from hxzoo.explanations.originals import boxes_of, with_originals
 from hxzoo.explanations.targets import STRONGEST, resolve_targets
-from hxzoo.graph.inference import compiled, in_passes, pass_size
+from hxzoo.graph.inference import by_targets, compiled, pass_size
 from hxzoo.graph.walk import operations, up_to
 from hxzoo.layers import mode
 from hxzoo.typing import Images, Ints, Targets, Tensor
-
-_TARGETS_A_PASS = 16
 
 
 def explain(
@@ -139,19 +137,8 @@ class _Explainer:
             targets = np.where(targets == STRONGEST, self.model.decide(batch)[:, None], targets)
             targets = targets.astype("int32")
         run = compiled(self.model, ("explain", self.layer, self.weights), self._rows)
-        seen = (self.encoding and self.encoding.image_size) or batch.shape[1:-1]
-        results: list[np.ndarray] = []
-        for first in range(0, targets.shape[1], _TARGETS_A_PASS):
-            columns = slice(first, first + _TARGETS_A_PASS)
-            group = targets[:, columns]
-            size = pass_size(batch.shape[1:-1], seen, copies=group.shape[1])
-            for rows, parts in in_passes(run, size, batch, group, np.full_like(group, place)):
-                if not results:
-                    results = [np.empty((len(batch), *p.shape[1:]), p.dtype) for p in parts[:2]]
-                    results += [np.empty(targets.shape + p.shape[2:], p.dtype) for p in parts[2:]]
-                results[0][rows], results[1][rows] = parts[:2]
-                for result, part in zip(results[2:], parts[2:], strict=True):
-                    result[rows, columns] = part
+        seen = (self.encoding and self.encoding.image_size) or ()
+        results = by_targets(run, batch, targets, np.full_like(targets, place), shared=2, seen=seen)
         images, outputs, units, places, values, offsets, weights, contributions = results
         last = operations(self.part)[-1]
         bias = offsets + (last.bias if isinstance(last, layers.LogitLayer) else 0)

@@ -2,18 +2,20 @@
 
 import contextlib
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import keras
 import numpy as np
 
+from hxzoo.backend import hooks, private
 from hxzoo.explanations.checks import explains_pixels
 from hxzoo.finetune.alignment import alignment_loss
 from hxzoo.finetune.masks import swap_loss
 from hxzoo.finetune.objective import Accuracy, SigmoidCrossentropy
 from hxzoo.finetune.recipe import OPTIMIZER_PARTS
 from hxzoo.finetune.stock import OnProbabilities, loss_on_logits, metric_on_logits
+from hxzoo.graph.inference import engine_of
 from hxzoo.graph.walk import operations
 from hxzoo.layers import UncenteredBatchNorm
 from hxzoo.optimizers.muon import muons_of
@@ -52,6 +54,7 @@ class Compiled:
         self.given: dict[str, Any] = {}
         self.recipe: dict[str, Any] = {}
         self.losses, self.on_maps = Losses(), False
+        self._step: tuple[Any, Any] = None, None
 
     def arguments(self, model: keras.Model, given: dict[str, Any]) -> dict[str, Any]:
         """The arguments of Keras's `compile`, for those that a user gave to the classifier's."""
@@ -71,7 +74,19 @@ class Compiled:
         self.given = given | metrics | {"loss": loss}
         self.recipe = copy.deepcopy(model.recipe.get_config())
         self.set_task(model, model.multi_label)
-        return self.given | {"optimizer": optimizer}
+        model.compiles_whole = hooks.NAME == "torch" and given["jit_compile"] is True
+        own = {"jit_compile": False} if model.compiles_whole else {}
+        return self.given | {"optimizer": optimizer} | own
+
+    def whole_step(self, model: keras.Model) -> Callable[..., Any] | None:
+        """The training step as one program, unless the model draws at random or has own code."""
+        engine = engine_of(model)
+        if not engine.pure or private.random_states(model) or keras.distribution.distribution():
+            return None
+        key = engine, model.train_function, [*map(id, model.trainable_variables)]
+        if self._step[0] != key:
+            self._step = key, hooks.whole.train_step(model)
+        return self._step[1]
 
     def set_task(self, model: keras.Model, multi_label: bool) -> None:
         """Tell the metrics whether an image may have any number of labels."""

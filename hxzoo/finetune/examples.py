@@ -19,11 +19,16 @@ from hxzoo.typing import Images, Labels, Tensor
 
 @dataclass(frozen=True)
 class Examples:
-    """Arrays `x`, `y` and `weights`; or `x` alone, as a dataset or a stream of batches."""
+    """Arrays `x`, `y` and `weights`; or `x` alone, as a dataset or a stream of batches.
+
+    A frozen backbone's `maps` of them, and the head's `features`, may be known.
+    """
 
     x: Any
     y: np.ndarray | None = None
     weights: np.ndarray | None = None
+    maps: np.ndarray | None = None
+    features: np.ndarray | None = None
 
     @classmethod
     def of(

@@ -27,16 +27,14 @@ class Run:
 
     Attributes:
         train, held_out: its examples, with the model's classes.
-        options: the arguments for Keras's `fit`.
+        options: the arguments for Keras's `fit`, with any `train.maps` in place of the images.
         pairs: the masked images that each batch gains, each with a swapped copy.
-        on_maps: whether `options` holds a frozen backbone's feature maps in place of the images.
     """
 
     train: Examples
     held_out: Examples | None
     options: dict[str, Any]
     pairs: int
-    on_maps: bool
 
 
 def prepare(model: keras.Model, options: dict[str, Any]) -> Run:
@@ -72,7 +70,7 @@ def prepare(model: keras.Model, options: dict[str, Any]) -> Run:
         size = options["validation_batch_size"] or options["batch_size"]
         x, y, sample_weight = held_out.for_keras(model, size)
         options["validation_data"] = x if y is None else (x, y, sample_weight)
-    swapped = batches = maps = None
+    swapped = batches = None
     if fed.is_dataset:
         shuffle = bool(fed.x.shuffle or options["shuffle"])
         size = options["batch_size"]
@@ -83,20 +81,20 @@ def prepare(model: keras.Model, options: dict[str, Any]) -> Run:
         options |= {"x": swapped or batches, "batch_size": None, "shuffle": False}
     varies = swapped or (batches and batches.augment) or options["steps_per_epoch"]
     if not varies and frozen.keeps_maps(model, *filter(None, [train, held_out])):
-        maps = frozen.maps_of(model, train, options["verbose"])
-        options["x"] = frozen.MapBatches(batches, maps) if batches else maps
+        train = frozen.with_maps(model, train, options["verbose"])
+        options["x"] = frozen.MapBatches(batches, train.maps) if batches else train.maps
         if held_out:
-            theirs = frozen.maps_of(model, held_out, options["verbose"])
-            options["validation_data"] = theirs, held_out.labels
-    if needs_head and maps is not None:
+            held_out = frozen.with_maps(model, held_out, options["verbose"])
+            options["validation_data"] = held_out.maps, held_out.labels
+    if needs_head and train.maps is not None:
         rows, stands_for = head_init.choose(labels)
-        head_init.initialise(model, [(maps[rows], labels[rows])], stands_for, weights)
+        head_init.initialise(model, [(train.maps[rows], labels[rows])], stands_for, weights)
     elif needs_head:
         sample, stands_for = head_init.sample(seen or train.dataset(), model.image_size)
         if swapped:  # on the images as they are, a head would take up their shortcuts at once
             sample, stands_for = swapped.sample(len(stands_for))
         head_init.initialise(model, head_init.feature_maps(model, sample), stands_for, weights)
-    return Run(train, held_out, options, swapped.pairs if swapped else 0, maps is not None)
+    return Run(train, held_out, options, swapped.pairs if swapped else 0)
 
 
 def _split(

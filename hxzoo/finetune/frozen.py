@@ -1,6 +1,7 @@
 """A frozen backbone gives an unchanged image the same map in every epoch: compute it once."""
 
 import math
+from dataclasses import replace
 
 import keras
 import numpy as np
@@ -8,7 +9,8 @@ import numpy as np
 from hxzoo import data
 from hxzoo.backend import private
 from hxzoo.finetune.examples import Examples
-from hxzoo.finetune.head_init import compiled_backbone
+from hxzoo.graph.inference import compiled
+from hxzoo.typing import Tensor
 
 _MOST_BYTES = 2**30
 
@@ -26,17 +28,22 @@ def keeps_maps(model: keras.Model, *parts: Examples) -> bool:
     return 4 * math.prod(shape) * sum(len(part.dataset().source) for part in parts) <= _MOST_BYTES
 
 
-def maps_of(model: keras.Model, examples: Examples, verbose: object) -> np.ndarray:
-    """The backbone's feature maps (B, h, w, C), in the order of the examples."""
-    run = compiled_backbone(model)
-    passes = model.passes(run, examples.x, None, "Computing features" if verbose else None)
-    return np.concatenate([maps for [maps] in passes])
+def with_maps(model: keras.Model, examples: Examples, verbose: object) -> Examples:
+    """The examples with the backbone's feature maps (B, h, w, C), and the head's features."""
+
+    def both(images: Tensor) -> list[Tensor]:
+        maps = model.backbone(images, training=False)
+        return [maps, model.head.features(maps, images)]
+
+    run = compiled(model, "frozen", both)
+    maps, features = model.passes(run, examples.x, None, "Computing features" if verbose else None)
+    return replace(examples, maps=maps, features=features)
 
 
 class MapBatches(keras.utils.PyDataset):
     """The batches of `dataset`, with each image's map in its place."""
 
-    def __init__(self, dataset: data.Dataset, maps: np.ndarray) -> None:
+    def __init__(self, dataset: data.Dataset, maps: Tensor) -> None:
         super().__init__(workers=0)
         self.dataset, self.maps = dataset, maps
 

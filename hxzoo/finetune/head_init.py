@@ -6,12 +6,12 @@ So the head is initialised by a ridge regression, under the gain that suits it b
 """
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
 import keras
 import numpy as np
+import scipy  # whose parts load when they are first used
 from keras import ops
-from scipy import linalg, optimize
 
 from hxzoo import data
 from hxzoo.backend.hooks import to_numpy
@@ -21,7 +21,6 @@ from hxzoo.data.labels import as_labels, as_rows
 from hxzoo.finetune.objective import SigmoidCrossentropy
 from hxzoo.graph.inference import compiled
 from hxzoo.ops import epsilon
-from hxzoo.typing import Tensor
 
 IMAGES = 1024
 """The most that it looks at."""
@@ -54,15 +53,10 @@ def sample(dataset: data.Dataset, size: Size | None) -> tuple[Iterator[Batch], n
     return iter(data.Dataset(source, size, _BATCH, workers=dataset.threads)), stands_for
 
 
-def compiled_backbone(model: keras.Model) -> Callable[[Tensor], Tensor]:
-    """From images to maps, with the norms as in the steps that follow."""
-    adapt = model.adapt_norms
-    return compiled(model, ("maps", adapt), lambda x: model.backbone(x, training=adapt))
-
-
 def feature_maps(model: keras.Model, batches: Iterable[Batch]) -> Iterator[Batch]:
-    """The batches, with the backbone's maps in place of their images."""
-    run = compiled_backbone(model)
+    """The batches, with the backbone's maps for images, and the norms as in the steps to come."""
+    adapt = model.adapt_norms
+    run = compiled(model, ("maps", adapt), lambda x: model.backbone(x, training=adapt))
     for images, labels in batches:
         with distribution.alone():
             maps = to_numpy(run(images))
@@ -90,7 +84,7 @@ def initialise(
     kernel = _ridge(x, 2 * rows - 1, weights / weights.sum())
     if hasattr(conv, "max_out"):
         kernel = np.repeat(
-            kernel / (linalg.norm(kernel, axis=0) + epsilon.DIVISOR), conv.max_out, 1
+            kernel / (scipy.linalg.norm(kernel, axis=0) + epsilon.DIVISOR), conv.max_out, 1
         )
     conv.components.assign(np.reshape(kernel, conv.components.shape))
 
@@ -103,7 +97,7 @@ def initialise(
             logits = evidence * np.exp(log_gain) / last.temperature + last.bias
             return float(ops.convert_to_numpy(loss(rows[kept], logits, weights[kept])))
 
-        best = optimize.minimize_scalar(error, bounds=np.log(_GAINS), options={"xatol": 0.01})
+        best = scipy.optimize.minimize_scalar(error, bounds=np.log(_GAINS), options={"xatol": 0.01})
     if last.gain is not None:
         last.gain.assign(np.exp(best.x))
 
@@ -118,4 +112,4 @@ def _classes(labels: np.ndarray) -> np.ndarray:
 def _ridge(x: np.ndarray, targets: np.ndarray, shares: np.ndarray) -> np.ndarray:
     gram = (x.T * shares) @ x
     ridge = (_RIDGE * np.trace(gram) / len(gram) + epsilon.DIVISOR) * np.eye(len(gram))
-    return linalg.solve(gram + ridge, (x.T * shares) @ targets, assume_a="pos")
+    return scipy.linalg.solve(gram + ridge, (x.T * shares) @ targets, assume_a="pos")

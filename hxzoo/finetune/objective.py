@@ -6,9 +6,8 @@ from typing import Any
 import keras
 from keras import ops
 
+from hxzoo.backend.hooks import register
 from hxzoo.typing import Tensor
-
-register = keras.saving.register_keras_serializable(package="hxzoo")
 
 
 def target_rows(labels: Tensor, logits: Tensor) -> Tensor:

@@ -7,7 +7,8 @@ import keras
 import numpy as np
 from keras import ops
 
-from hxzoo.finetune.objective import Accuracy, register, target_rows
+from hxzoo.backend.hooks import register
+from hxzoo.finetune.objective import Accuracy, target_rows
 from hxzoo.typing import Tensor
 
 _NEED_PROBABILITIES = ("kld", "poisson", "dice", "tversky", "generalizedcross")

@@ -6,7 +6,7 @@ copy that the kernels were assembled from, and then computes on that copy alone.
 
 import functools
 import math
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import keras
@@ -18,7 +18,7 @@ from hxzoo.typing import Tensor
 
 # The pixels of one pass. A CPU is fastest while a pass's activations stay in its cache.
 _CPU_PIXELS, _ACCELERATOR_PIXELS = 8 * 224**2, 128 * 224**2
-_LARGEST_PASS = 256
+_LARGEST_PASS, _TARGETS_A_PASS = 256, 16
 _PROGRAMS = 16  # kept for one model; each takes megabytes
 _SETTINGS = (bool, int, float, str, keras.DTypePolicy)
 
@@ -29,12 +29,18 @@ def compiled(model: keras.Model, key: Hashable, function: Callable[..., Any]) ->
     It is compiled once for each `key`, so the key must tell apart all that it closes over. A model
     with code of the user's own runs eagerly, as in a direct call, since that code may do anything.
     """
+    engine = engine_of(model)
+    return functools.partial(engine.run, _Program(key, function), engine.state())
+
+
+def engine_of(model: keras.Model) -> "_Engine":
+    """The same object for as long as the model's layers and their settings are the same."""
     layers = private.all_layers(model)
-    signature = _signature(model, layers)
+    signature = [*_signature(model, layers), getattr(model, "compiles_whole", False)]
     engine = getattr(model, "_inference", None)
     if engine is None or engine.signature != signature:
         engine = model._inference = _Engine(model, layers, signature)
-    return functools.partial(engine.run, _Program(key, function), engine.state())
+    return engine
 
 
 def _signature(model: keras.Model, layers: Sequence[keras.Layer]) -> list[Any]:
@@ -110,7 +116,7 @@ class _Engine:
             with self._holding(state.weights), mode.using(gradient="none", prepared=prepared):
                 return program.function(*tensors)
 
-        return hooks.jit(pure, eager=not self.pure)
+        return hooks.jit(pure, eager=not self.pure, asked=self.signature[-1])
 
 
 def pass_size(*shapes: Sequence[int], copies: int = 1) -> int:
@@ -121,14 +127,53 @@ def pass_size(*shapes: Sequence[int], copies: int = 1) -> int:
 
 
 def in_passes(
-    function: Callable[..., Any], size: int, *arrays: np.ndarray
-) -> Iterator[tuple[slice, list[np.ndarray]]]:
-    """Apply `function` to `size` rows of `arrays` at a time; yield the rows and the results.
+    function: Callable[..., Any], *arrays: np.ndarray, size: int | None = None
+) -> list[np.ndarray]:
+    """The flat results of `function`, given `size` rows of `arrays` at a time.
 
-    A short last pass is filled up to a power of two, so that few shapes are ever compiled.
+    By default that is the `pass_size` of the first. A short last pass is filled up to a power of
+    two, so that few shapes are ever compiled.
     """
-    for start in range(0, len(arrays[0]), size):
-        count = min(size, len(arrays[0]) - start)
+    total, size = len(arrays[0]), size or pass_size(arrays[0].shape[1:-1])
+    results: list[np.ndarray] = []
+    for start in range(0, total, size):
+        count = min(size, total - start)
         rows = start + np.arange(min(size, 1 << (count - 1).bit_length())) % count
-        results = keras.tree.flatten(function(*(array[rows] for array in arrays)))
-        yield slice(start, start + count), [hooks.to_numpy(r)[:count] for r in results]
+        parts = [*map(hooks.to_numpy, keras.tree.flatten(function(*(x[rows] for x in arrays))))]
+        results = results or [np.empty((total, *part.shape[1:]), part.dtype) for part in parts]
+        for result, part in zip(results, parts, strict=True):
+            result[start : start + count] = part[:count]
+    return results
+
+
+def by_targets(
+    function: Callable[..., Any],
+    inputs: np.ndarray,
+    *targets: np.ndarray,
+    shared: int = 0,
+    seen: Sequence[int] = (),
+) -> list[np.ndarray]:
+    """`in_passes`, some columns of `targets` (B, T) at a time, for results (B, T, ...).
+
+    Args:
+        shared: how many of the first results are of the inputs alone.
+        seen: the size to which the model resizes them.
+    """
+    results: list[np.ndarray] = []
+    for first in range(0, targets[0].shape[1], _TARGETS_A_PASS):
+        columns = np.s_[:, first : first + _TARGETS_A_PASS]
+        group = [array[columns] for array in targets]
+        size = pass_size(inputs.shape[1:-1], seen, copies=group[0].shape[1])
+        parts = in_passes(function, inputs, *group, size=size)
+        if group[0].shape == targets[0].shape:
+            return parts
+        wide = (np.empty(targets[0].shape + part.shape[2:], part.dtype) for part in parts[shared:])
+        results = results or [*parts[:shared], *wide]
+        for result, part in zip(results[shared:], parts[shared:], strict=True):
+            result[columns] = part
+    return results
+
+
+def outputs(model: keras.Model, inputs: np.ndarray) -> np.ndarray:
+    """Those of any model, without the overhead of Keras's `predict`."""
+    return in_passes(compiled(model, "predict", lambda x: model(x, training=False)), inputs)[0]

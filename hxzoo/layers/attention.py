@@ -7,10 +7,9 @@ import keras
 from keras import ops
 
 from hxzoo.arguments import whole
+from hxzoo.backend.hooks import register
 from hxzoo.layers import mode
 from hxzoo.typing import Shape, Tensor
-
-register = keras.saving.register_keras_serializable(package="hxzoo")
 
 
 @register

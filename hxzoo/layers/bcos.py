@@ -2,15 +2,12 @@
 
 from typing import Any
 
-import keras
-
 from hxzoo.arguments import positive, real, whole
+from hxzoo.backend.hooks import register
 from hxzoo.layers import mode
 from hxzoo.layers.hypercomplex import Conv, Dense, Hypercomplex
 from hxzoo.ops.bcos import bcos, unit_kernel
 from hxzoo.typing import Ints, Tensor
-
-register = keras.saving.register_keras_serializable(package="hxzoo")
 
 
 class PHBcos(Hypercomplex):

@@ -6,14 +6,13 @@ import keras
 from keras import ops
 
 from hxzoo import quantizers
+from hxzoo.backend.hooks import register
 from hxzoo.ops.linear import Window, convolve
 from hxzoo.optimizers.bop import Binary
 from hxzoo.typing import Shape, Tensor
 
-_serializable = keras.saving.register_keras_serializable(package="hxzoo")
 
-
-@_serializable
+@register
 class SignInitializer(keras.initializers.Initializer):
     """The signs, ±1, of what another initializer draws."""
 
@@ -86,7 +85,7 @@ def _quantize(quantizer: quantizers.Quantizer | None, x: Tensor) -> Tensor:
     return x if quantizer is None else quantizer(x)
 
 
-@_serializable
+@register
 class BinaryDense(_Quantized, keras.layers.Dense):
     """y = activation(q_in(x) · q_kernel(kernel) + bias).
 
@@ -115,16 +114,16 @@ class _QuantizedConv(_Quantized):
         return self.activation(ops.moveaxis(outputs, -1, 1))
 
 
-@_serializable
+@register
 class BinaryConv1D(_QuantizedConv, keras.layers.Conv1D):
     """`Conv1D` with the quantizers of `BinaryDense`. Padding adds zeros, after quantisation."""
 
 
-@_serializable
+@register
 class BinaryConv2D(_QuantizedConv, keras.layers.Conv2D):
     """`Conv2D` with the quantizers of `BinaryDense`. Padding adds zeros, after quantisation."""
 
 
-@_serializable
+@register
 class BinaryConv3D(_QuantizedConv, keras.layers.Conv3D):
     """`Conv3D` with the quantizers of `BinaryDense`. Padding adds zeros, after quantisation."""

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from keras import ops
 
+from hxzoo.backend.hooks import register
 from hxzoo.layers import mode
-from hxzoo.layers.norms import UncenteredNorm, register
+from hxzoo.layers.norms import UncenteredNorm
 from hxzoo.typing import Tensor
 
 

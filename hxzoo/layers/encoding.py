@@ -6,12 +6,11 @@ import keras
 from keras import ops
 
 from hxzoo.arguments import per_axis
+from hxzoo.backend.hooks import register
 from hxzoo.data.images import CenterCrop
 from hxzoo.layers import mode
 from hxzoo.ops.cropping import resize_and_crop
 from hxzoo.typing import Ints, Shape, Tensor
-
-register = keras.saving.register_keras_serializable(package="hxzoo")
 
 
 class FullPrecision(keras.layers.Layer):

@@ -8,13 +8,14 @@ from keras import ops
 
 from hxzoo import manifolds
 from hxzoo.arguments import whole
+from hxzoo.backend.hooks import register
 from hxzoo.manifolds.base import check_curvature
 from hxzoo.manifolds.vectors import widen
 from hxzoo.ops import epsilon
 from hxzoo.typing import Shape, Tensor
 
 
-@keras.saving.register_keras_serializable(package="hxzoo")
+@register
 class Curvature(keras.Layer):
     """A learned curvature, c = exp(w) + ε, which no update can make negative.
 
@@ -44,7 +45,7 @@ class Curvature(keras.Layer):
         return {**super().get_config(), "initial": self.initial}
 
 
-@keras.saving.register_keras_serializable(package="hxzoo")
+@register
 class HyperbolicDense(keras.Layer):
     """The linear layer of a manifold: h = exp₀(log₀(x) · kernel), y = exp_h(P_{o→h} bias).
 

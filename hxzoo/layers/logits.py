@@ -6,7 +6,8 @@ from typing import Any
 from keras import ops
 
 from hxzoo.arguments import positive
-from hxzoo.layers.encoding import FullPrecision, register
+from hxzoo.backend.hooks import register
+from hxzoo.layers.encoding import FullPrecision
 from hxzoo.typing import Shape, Tensor
 
 

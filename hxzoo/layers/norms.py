@@ -7,10 +7,9 @@ from typing import Any
 import keras
 from keras import ops
 
+from hxzoo.backend.hooks import register
 from hxzoo.layers import mode
 from hxzoo.typing import Shape, Tensor
-
-register = keras.saving.register_keras_serializable(package="hxzoo")
 
 
 def _variance(x: Tensor, axes: Sequence[int], dtype: str) -> Tensor:

@@ -6,11 +6,10 @@ from typing import Any
 import keras
 from keras import ops
 
+from hxzoo.backend.hooks import register
 from hxzoo.layers.hypercomplex import Conv, Dense, Hypercomplex
 from hxzoo.ops.linear import convolve
 from hxzoo.typing import Shape, Tensor
-
-register = keras.saving.register_keras_serializable(package="hxzoo")
 
 
 class PH(Hypercomplex):

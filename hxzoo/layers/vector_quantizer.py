@@ -6,11 +6,12 @@ import keras
 from keras import ops
 
 from hxzoo.arguments import real, whole
+from hxzoo.backend.hooks import register
 from hxzoo.manifolds.vectors import dot, norm, widen
 from hxzoo.typing import Shape, Tensor
 
 
-@keras.saving.register_keras_serializable(package="hxzoo")
+@register
 class VectorQuantizer(keras.Layer):
     """Replaces each vector z on the last axis with the nearest of `num_codes` learned codes e.
 

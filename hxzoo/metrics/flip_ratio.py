@@ -7,11 +7,12 @@ import keras
 import numpy as np
 from keras import ops
 
+from hxzoo.backend.hooks import register
 from hxzoo.optimizers import Bop, Router
 from hxzoo.typing import Shape, Tensor
 
 
-@keras.saving.register_keras_serializable(package="hxzoo")
+@register
 class FlipRatio(keras.metrics.Metric):
     """The mean fraction of a tensor's entries that differ from one `update_state` to the next.
 

@@ -11,6 +11,7 @@ import numpy as np
 from hxzoo.arguments import one_of
 from hxzoo.explanations import explain
 from hxzoo.explanations.targets import resolve_targets
+from hxzoo.graph.inference import outputs
 from hxzoo.metrics import probing
 from hxzoo.metrics.baselines import gradients
 from hxzoo.typing import Images, Targets
@@ -43,9 +44,9 @@ def attribute(
 def classes_of(model: keras.Model, images: np.ndarray, targets: Targets | None) -> np.ndarray:
     """`targets` as class numbers (B, T)."""
     if targets is None:
-        return probing.scores(model, images).argmax(axis=1)[:, None]
+        return outputs(model, images).argmax(axis=1)[:, None]
     names = getattr(model, "class_names", None)
-    names = names or map(str, range(probing.scores(model, images[:1]).shape[1]))
+    names = names or map(str, range(outputs(model, images[:1]).shape[1]))
     return resolve_targets(targets, len(images), list(names))
 
 

@@ -60,13 +60,6 @@ def as_seen(model: keras.Model, images: Images) -> np.ndarray:
     return pixels
 
 
-def scores(model: keras.Model, images: np.ndarray) -> np.ndarray:
-    """The outputs (B, classes) of any model, without the overhead of Keras's `predict`."""
-    run = compiled(model, "predict", lambda x: model(x, training=False))
-    passes = in_passes(run, pass_size(images.shape[1:3]), images)
-    return np.concatenate([results[0] for _, results in passes])
-
-
 def masked_scores(
     model: keras.Model, image: np.ndarray, regions: np.ndarray, kept: np.ndarray
 ) -> np.ndarray:
@@ -86,8 +79,7 @@ def masked_scores(
     fixed = ops.convert_to_tensor(image), ops.convert_to_tensor(regions.astype("int32"))
     # Few widths, so few compilations, however many regions each image has.
     kept = np.pad(kept.astype("float32"), [(0, 0), (0, -kept.shape[1] % 128)])
-    passes = in_passes(lambda rows: run(*fixed, rows), pass_size(regions.shape), kept)
-    return np.concatenate([results[0] for _, results in passes])
+    return in_passes(lambda rows: run(*fixed, rows), kept, size=pass_size(regions.shape))[0]
 
 
 def smoothed(maps: np.ndarray, smooth: int) -> np.ndarray:

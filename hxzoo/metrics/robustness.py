@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import keras
 import numpy as np
 
+from hxzoo.graph.inference import outputs
 from hxzoo.metrics import probing
 from hxzoo.metrics.methods import Method, attribute
 from hxzoo.metrics.noise import Robustness, noise_robustness
@@ -32,7 +33,7 @@ def map_robustness(
         probing.as_seen(model, images),
         kind,
         copies=copies,
-        predict=functools.partial(probing.scores, model),
+        predict=functools.partial(outputs, model),
     )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import optimize, special
+import scipy  # whose parts load when they are first used
 
 from hxzoo.data.labels import as_rows
 
@@ -17,7 +17,7 @@ _LOG_SCALES = (-7, 7)
 def link(logits: np.ndarray, exclusive: bool) -> np.ndarray:
     """The softmax of logits (B, N) if the classes exclude each other, and else their sigmoids."""
     logits = np.asarray(logits, "float64")
-    return special.softmax(logits, axis=1) if exclusive else special.expit(logits)
+    return scipy.special.softmax(logits, axis=1) if exclusive else scipy.special.expit(logits)
 
 
 @dataclass(frozen=True)
@@ -58,14 +58,14 @@ class Calibration:
         def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
             scaled, offsets = logits * np.exp(values[0]), values[1:]
             z = scaled + (offsets if len(offsets) else 0)
-            total = special.logsumexp(z, axis=1) if exclusive else np.logaddexp(0, z)
+            total = scipy.special.logsumexp(z, axis=1) if exclusive else np.logaddexp(0, z)
             errors, prior = link(z, exclusive) - targets, offsets / _OFFSET_SPREAD**2
             slopes = np.r_[np.sum(errors * scaled), errors.sum(axis=0)[: len(offsets)] + prior]
             return total.sum() - np.sum(targets * z) + prior @ offsets / 2, slopes
 
-        def best(offsets: int) -> optimize.OptimizeResult:
+        def best(offsets: int) -> scipy.optimize.OptimizeResult:
             bounds = [_LOG_SCALES, *[(None, None)] * offsets]
-            return optimize.minimize(loss, np.zeros(1 + offsets), jac=True, bounds=bounds)
+            return scipy.optimize.minimize(loss, np.zeros(1 + offsets), jac=True, bounds=bounds)
 
         found, sizes = best(0), rows.sum(axis=0)[rows.any(axis=0)]
         if not exclusive or sizes.max() > _UNBALANCED * sizes.min():

@@ -3,7 +3,7 @@
 import copy
 import warnings
 from collections import UserDict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
 import keras
@@ -13,6 +13,7 @@ from keras import ops
 from hxzoo import data, layers
 from hxzoo.arguments import whole
 from hxzoo.backend import hooks, private
+from hxzoo.backend.hooks import register
 from hxzoo.data import distribution, inputs, kinds
 from hxzoo.data.images import Size, check_range
 from hxzoo.data.labels import is_multi_label
@@ -42,7 +43,11 @@ class Pending(Protocol):
     ) -> None: ...
 
 
-@keras.saving.register_keras_serializable(package="hxzoo")
+def _arguments(variables: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in variables.items() if name not in ("self", "__class__")}
+
+
+@register
 class Classifier(keras.Model):
     """RGB images (B, H, W, 3) in 0–255, of any size -> logits (B, num_classes).
 
@@ -66,6 +71,7 @@ class Classifier(keras.Model):
         stored_reliability: what `reliability` was last given, whatever the weights are now.
         origin: the record of the trained weights that this came from, for its card alone.
         pending: the recovery, if it is fresh from `convert`.
+        compiles_whole: whether it was compiled with `jit_compile=True` on PyTorch.
     """
 
     def __init__(
@@ -98,7 +104,7 @@ class Classifier(keras.Model):
             self.adapt_norms = adapt_norms
         self._head_options: dict[str, Any] = {"b": b, "max_out": max_out}
         self._head_options |= {"temperature": temperature, "linear_head": linear_head}
-        self._compiled_for = compiling.Compiled()
+        self._compiled_for, self.compiles_whole = compiling.Compiled(), False
         self.stored_reliability = Reliability()
         self.origin: Record | None = None
         self.pending: Pending | None = None
@@ -217,15 +223,15 @@ class Classifier(keras.Model):
     ) -> None:
         """As in Keras. By default: the recipe's optimizer, `SigmoidCrossentropy` and `Accuracy`.
 
-        Keras's own losses and metrics are given logits or probabilities, as each needs.
+        Keras's own losses and metrics are given logits or probabilities, as each needs. On
+        PyTorch, `jit_compile=True` makes training, predicting and explaining quicker, after
+        minutes of compiling.
         """
-        given = {
-            name: value for name, value in locals().items() if name not in ("self", "__class__")
-        }
-        super().compile(**self._compiled_for.arguments(self, given))
+        super().compile(**self._compiled_for.arguments(self, _arguments(locals())))
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
-        self.compile(**keras.saving.deserialize_keras_object(config))
+        given = keras.saving.deserialize_keras_object(config)
+        self.compile(**given | {"jit_compile": "auto"} if hooks.NAME == "torch" else given)
         self.optimizer.build(self.trainable_variables)
 
     def apply_recipe(self) -> None:
@@ -244,6 +250,10 @@ class Classifier(keras.Model):
         loss = super().compute_loss(x, y, y_pred, sample_weight, training)
         own = self._compiled_for.losses(self, x, y, y_pred, sample_weight) if training else 0
         return loss + ops.cast(own, loss.dtype)
+
+    def train_step(self, *args: Any) -> Any:
+        step = self._compiled_for.whole_step(self) if self.compiles_whole else None
+        return (step or super().train_step)(*args)
 
     def fit(
         self,
@@ -274,12 +284,9 @@ class Classifier(keras.Model):
             >>> train, held_out = hxzoo.data.load("photos/").hold_out(0.2)
             >>> model.fit(train, validation_data=held_out, epochs=5)
         """
-        given = {
-            name: value for name, value in locals().items() if name not in ("self", "__class__")
-        }
-        run = fitting.prepare(self, given)
+        run = fitting.prepare(self, _arguments(locals()))
         measure = measuring.AfterFit(self, run)
-        with self._compiled_for.running(self, run.pairs, run.on_maps):
+        with self._compiled_for.running(self, run.pairs, run.train.maps is not None):
             history = super().fit(**run.options)
         self.reliability = measure()
         return history
@@ -378,8 +385,7 @@ class Classifier(keras.Model):
             with distribution.whole_batches():
                 return super().predict(x, batch_size, verbose, steps, callbacks)
         run = compiled(self, "predict", lambda images: self(images, training=False))
-        passes = self.passes(run, x, batch_size, "Predicting" if verbose else None)
-        return np.concatenate([logits for [logits] in passes])
+        return self.passes(run, x, batch_size, "Predicting" if verbose else None)[0]
 
     @property
     def exclusive(self) -> bool:
@@ -439,12 +445,14 @@ class Classifier(keras.Model):
         images: Images,
         batch_size: int | None = None,
         description: str | None = None,
-    ) -> Iterator[list[np.ndarray]]:
-        """Yield the results of a `compiled` function on `images`, some of them at a time."""
+    ) -> list[np.ndarray]:
+        """The results of a `compiled` function on `images`, which are read a batch at a time."""
         options: dict[str, Any] = {"pixels": self.encoding is not None, "levels": self.levels}
-        for batch in inputs.image_batches(images, self.image_size, description, **options):
-            size = pass_size(batch.shape[1:3])
-            yield from (out for _, out in in_passes(run, min(size, batch_size or size), batch))
+        parts = [
+            in_passes(run, batch, size=batch_size and min(batch_size, pass_size(batch.shape[1:3])))
+            for batch in inputs.image_batches(images, self.image_size, description, **options)
+        ]
+        return [*map(np.concatenate, zip(*parts, strict=True))]
 
     def explain(
         self, images: Images, targets: Targets | None = None, **options: Any

@@ -58,22 +58,26 @@ class Head:
         return self.logits(self.pool(self.conv(features)))
 
     def tap(self, model: keras.Model, images: Tensor) -> tuple[Tensor, Tensor]:
-        """The logits of the model that it ends, and features (B, C + 1) to tell images apart by.
-
-        They are the spatial mean of the head's input, and a last one that is 0 unless the image is
-        blank. A network of photos has seen too much sky for its own features to show that.
-        """
+        """The logits of the model that it ends, and the `features` of the same pass."""
         maps: list[Tensor] = []
         logits = tap(
             model, images, lambda x, given, _: maps.append(given) if x is self.conv else None
         )
-        features = maps[0] if maps else model.backbone(images, training=False)  # its own `call`
-        features = ops.mean(ops.cast(features, logits.dtype), axis=(1, 2))
-        images = ops.cast(images, logits.dtype)
+        found = maps[0] if maps else model.backbone(images, training=False)  # its own `call`
+        return logits, self.features(found, images)
+
+    def features(self, maps: Tensor, images: Tensor) -> Tensor:
+        """(B, C + 1), to tell images apart by.
+
+        They are the spatial mean of the head's input, and a last one that is 0 unless the image is
+        blank. A network of photos has seen too much sky for its own features to show that.
+        """
+        features = ops.mean(ops.cast(maps, self.logits.dtype), axis=(1, 2))
+        images = ops.cast(images, self.logits.dtype)
         high, low = ops.max(images, axis=(1, 2)), ops.min(images, axis=(1, 2))
         blank = ops.all(high - low <= _FLAT * ops.abs(high), axis=-1, keepdims=True)
         size = ops.sum(ops.abs(features), axis=-1, keepdims=True)
-        return logits, ops.concatenate([features, size * ops.cast(blank, size.dtype)], axis=-1)
+        return ops.concatenate([features, size * ops.cast(blank, size.dtype)], axis=-1)
 
     def clear(self) -> None:
         """Mark the head as untrained: keep its random signs, and give all its weights one size."""

@@ -13,7 +13,7 @@ from hxzoo.data import inputs, kinds
 from hxzoo.data.labels import as_labels, as_rows
 from hxzoo.finetune.examples import Examples
 from hxzoo.finetune.fitting import Run
-from hxzoo.graph.inference import compiled
+from hxzoo.graph.inference import compiled, in_passes
 from hxzoo.models.calibration import Calibration, OperatingPoint
 from hxzoo.models.familiarity import LEAST_IMAGES, Familiarity
 from hxzoo.models.reliability import OUTDATED, Assessment, Reliability, Sensitivity, goals_of
@@ -38,8 +38,7 @@ def logits_and_features(
     """The logits (B, N), and the features of `Head.tap`."""
     model.check_recovered("assessed")
     run = compiled(model, "assess", lambda batch: list(model.head.tap(model, batch)))
-    passes = model.passes(run, images, None, description)
-    logits, features = map(np.concatenate, zip(*passes, strict=True))
+    logits, features = model.passes(run, images, None, description)
     return logits, features
 
 
@@ -76,12 +75,9 @@ def calibrated(model: "Classifier", images: Images, sensitivity: Sensitivity | N
 
 def familiarised(model: "Classifier", images: Images, held_out: Images | None) -> Reliability:
     """The model's reliability, with a new familiarity."""
-    train = outputs_of(model, Examples(inputs.as_dataset(images)), TRAINING_IMAGES)
-    held = (
-        None
-        if held_out is None
-        else outputs_of(model, Examples(inputs.as_dataset(held_out)), VALIDATION_IMAGES)
-    )
+    train, held = outputs_of(model, Examples(inputs.as_dataset(images)), TRAINING_IMAGES), None
+    if held_out is not None:
+        held = outputs_of(model, Examples(inputs.as_dataset(held_out)), VALIDATION_IMAGES)
     kept = model.reliability
     return Reliability.of(
         model, kept.calibration, kept.operating_point, _familiarity(model, train, held)
@@ -107,6 +103,10 @@ def _familiarity(model: "Classifier", train: Outputs, held: Outputs | None) -> F
 
 def outputs_of(model: "Classifier", examples: Examples, limit: int | None = None) -> Outputs:
     """Of a seeded sample of a dataset or of arrays, or of the start of a stream."""
+    if (maps := examples.maps) is not None and examples.features is not None:
+        rows = _sampled(np.arange(len(maps)), limit)
+        [logits] = in_passes(compiled(model, "head", lambda x: model.head(x)), maps[rows])
+        return Outputs(logits, examples.features[rows], np.asarray(examples.labels)[rows])
     if examples.is_dataset:
         part = examples.x.take(_sampled(np.arange(examples.x.num_examples), limit))
         return Outputs(*logits_and_features(model, part), part.labels)

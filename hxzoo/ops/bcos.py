@@ -5,7 +5,6 @@ derivatives, which keep one activation where automatic differentiation would kee
 """
 
 import functools
-import math
 from collections.abc import Callable
 from typing import Literal
 
@@ -14,7 +13,7 @@ from keras import ops
 
 from hxzoo.backend import hooks
 from hxzoo.ops import epsilon
-from hxzoo.ops.linear import Window, convolve
+from hxzoo.ops.linear import Window, convolve, window_sums
 from hxzoo.typing import Tensor
 
 Gradient = Literal["true", "linear", "nested", "none"]
@@ -105,9 +104,7 @@ def _inverse_norms(x: Tensor, window: Window, gradient: Gradient) -> Tensor:
     else:
         squares = _row_squares(ops.stop_gradient(rows))
     squares = hooks.reshape(ops.cast(squares, wide), (*ops.shape(x)[:-1], window.groups))
-    if math.prod(window.size + window.strides) > 1 or any(map(any, window.margins)):
-        squares = convolve(squares, ops.ones((*window.size, 1, window.groups), wide), window)
-    return ops.rsqrt(hooks.reshape(squares, (-1, 1)) + epsilon.PATCH)
+    return ops.rsqrt(hooks.reshape(window_sums(squares, window), (-1, 1)) + epsilon.PATCH)
 
 
 def _row_squares(x: Tensor) -> Tensor:
@@ -138,7 +135,7 @@ def _true_derivative(
     """The tail is homogeneous: of degree b in the best response, and b − 1 in 1/‖patch‖."""
     best = _best(y, max_out)
     to_best = upstream * _factor(best, inverse_norm, b, scale * b)
-    total = ops.cast(ops.sum(to_best * best, axis=1, keepdims=True), inverse_norm.dtype)
+    total = hooks.cast(ops.sum(to_best * best, axis=1, keepdims=True), inverse_norm.dtype)
     return _route(to_best, y, max_out), total * (1 - 1 / b) / inverse_norm
 
 
@@ -162,8 +159,8 @@ def _total(y: Tensor, max_out: int) -> Tensor:
 def _factor(y: Tensor, inverse_norm: Tensor, b: float, scale: float) -> Tensor:
     """scale · |cos|^(b − 1)."""
     if b == 2:
-        factor = ops.abs(y)
-        factor *= ops.cast(inverse_norm * scale, y.dtype)
+        factor = abs(y)
+        factor *= hooks.cast(inverse_norm if scale == 1 else inverse_norm * scale, y.dtype)
         return factor
     return (ops.abs(y) * ops.cast(inverse_norm, y.dtype) + epsilon.COSINE) ** (b - 1) * scale
 

@@ -68,6 +68,17 @@ def convolve(x: Tensor, kernel: Tensor, window: Window, direct: bool = False) ->
     return ops.conv(x, kernel, window.strides, padding, "channels_last", window.dilation)
 
 
+def window_sums(x: Tensor, window: Window) -> Tensor:
+    """The sum over each window, for each of the `window.groups` channels of `x`."""
+    if window in _PLAIN_3X3:  # libraries are slow to convolve one channel
+        x = ops.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)])
+        x = x[:, :-2] + x[:, 1:-1] + x[:, 2:]
+        return x[:, :, :-2] + x[:, :, 1:-1] + x[:, :, 2:]
+    if math.prod(window.size + window.strides) == 1 and not any(map(any, window.margins)):
+        return x
+    return convolve(x, ops.ones((*window.size, 1, window.groups), x.dtype), window)
+
+
 def _patches(x: Tensor, window: Window) -> Tensor:
     """Each window's values as channels, in the kernel's order. `x` has its `margins` already."""
     for axis in range(len(window.size), 0, -1):

@@ -9,12 +9,13 @@ from keras.optimizers.schedules import LearningRateSchedule
 
 from hxzoo.arguments import positive, real
 from hxzoo.backend import private
+from hxzoo.backend.hooks import register
 from hxzoo.typing import Tensor
 
 Rate: TypeAlias = float | LearningRateSchedule
 
 
-@keras.saving.register_keras_serializable(package="hxzoo")
+@register
 class Binary(keras.constraints.Constraint):
     """Declares a weight binary: `add_weight(..., constraint=Binary((0, 1)))`.
 
@@ -47,7 +48,7 @@ def is_binary(variable: keras.Variable) -> bool:
     return isinstance(getattr(variable, "constraint", None), Binary)
 
 
-@keras.saving.register_keras_serializable(package="hxzoo")
+@register
 class Bop(private.Optimizer):
     """The binary optimizer of Helwegen et al. (2019), for weights with a `Binary` constraint.
 

@@ -11,6 +11,7 @@ from keras import ops
 from keras.optimizers.schedules import LearningRateSchedule
 
 from hxzoo.backend import private
+from hxzoo.backend.hooks import register
 from hxzoo.ops import epsilon
 from hxzoo.optimizers.schedule import WarmupDecay
 from hxzoo.typing import Tensor
@@ -22,7 +23,7 @@ _PLACES = ("stem", "head")
 _KINDS = ("components", "algebra", "gamma", "beta", "bias", "kernel")
 
 
-@keras.saving.register_keras_serializable(package="hxzoo")
+@register
 class Muon(private.Optimizer):
     """Orthogonalised momentum for hypercomplex filters, and Adam for all other weights.
 

@@ -10,11 +10,12 @@ from keras import ops
 from hxzoo import manifolds
 from hxzoo.arguments import real
 from hxzoo.backend import private
+from hxzoo.backend.hooks import register
 from hxzoo.optimizers.bop import Rate
 from hxzoo.typing import Tensor
 
 
-@keras.saving.register_keras_serializable(package="hxzoo")
+@register
 class OnManifold(keras.constraints.Constraint):
     """Declares that a weight's last axis holds points of a manifold, and keeps them on it.
 
@@ -64,7 +65,7 @@ class _Riemannian(private.Optimizer):
         self.assign(variable, y)
 
 
-@keras.saving.register_keras_serializable(package="hxzoo")
+@register
 class RiemannianSGD(_Riemannian):
     """m ← μ m + g;  x′ = expₓ(−η m);  m ← P_{x→x′} m, where g is the Riemannian gradient.
 
@@ -83,7 +84,7 @@ class RiemannianSGD(_Riemannian):
         return {**super().get_config(), "momentum": self.momentum}
 
 
-@keras.saving.register_keras_serializable(package="hxzoo")
+@register
 class RiemannianAdam(_Riemannian):
     """Adam on a manifold (Bécigneul and Ganea, 2019), where g is the Riemannian gradient:
 

@@ -7,11 +7,12 @@ from typing import Any
 import keras
 from keras.optimizers import Optimizer
 
+from hxzoo.backend.hooks import register
 from hxzoo.optimizers.bop import Bop, is_binary
 from hxzoo.typing import Tensor
 
 
-@keras.saving.register_keras_serializable(package="hxzoo")
+@register
 class Router(keras.optimizers.MultiOptimizer):
     """Sends weights with a `Binary` constraint to Bop, and the others to `optimizer`.
 

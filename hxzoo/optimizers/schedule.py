@@ -5,10 +5,11 @@ from dataclasses import asdict, dataclass
 import keras
 from keras import ops
 
+from hxzoo.backend.hooks import register
 from hxzoo.typing import Tensor
 
 
-@keras.saving.register_keras_serializable(package="hxzoo")
+@register
 @dataclass
 class WarmupDecay(keras.optimizers.schedules.LearningRateSchedule):
     """A linear rise to `peak` over the first `warmup` share of `steps`, then a linear fall to 0.

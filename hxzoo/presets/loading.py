@@ -1,6 +1,7 @@
 """From a preset to a model."""
 
 import functools
+import importlib
 import json
 import math
 import os
@@ -94,7 +95,8 @@ def _load(
     if not is_classifier and (image_size, dtype) != (None, None):
         raise ValueError(f"{record.name} is a {record.kind}: it loads only as it was saved.")
 
-    import hxzoo.trees  # Keras only now, so that a wrong name fails at once  # noqa: F401
+    # Keras only now, so that a wrong name fails at once. Importing our classes registers them.
+    importlib.import_module("hxzoo.models" if is_classifier else "hxzoo.trees")
     from hxzoo.graph.config import resolve_dtype
     from hxzoo.layers import mode
     from hxzoo.saving import safety

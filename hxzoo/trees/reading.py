@@ -71,8 +71,7 @@ class Reader:
     ) -> list[np.ndarray]:
         """The flat results of a compiled function on a batch, `size` rows at a time."""
         size = size or pass_size(batch.shape[1:3], self.image_size or ())
-        parts = (part for _, part in in_passes(compiled(self.owner, key, function), size, batch))
-        results = [np.concatenate(column) for column in zip(*parts, strict=True)]
+        results = in_passes(compiled(self.owner, key, function), batch, size=size)
         if not all(np.isfinite(array).all() for array in (batch, *results)):
             raise ValueError("The images, or the teacher's answers to them, hold NaN or infinity.")
         return results

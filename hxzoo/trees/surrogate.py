@@ -12,7 +12,7 @@ from keras import ops
 from scipy.special import softmax
 
 from hxzoo.arguments import whole
-from hxzoo.backend.hooks import to_numpy
+from hxzoo.backend.hooks import register, to_numpy
 from hxzoo.data import kinds
 from hxzoo.drawing.notebook import notebook_html
 from hxzoo.explanations.checks import explains_pixels
@@ -38,7 +38,7 @@ if TYPE_CHECKING:
 MAX_IMAGES, STEPS = 60_000, 800
 
 
-@keras.saving.register_keras_serializable(package="hxzoo")
+@register
 class SurrogateTree(keras.Model):
     """A hyperbolic knowledge tree (Santhirasekaram et al., 2023) over any image classifier.
 

@@ -27,9 +27,9 @@ def fitted(small_model, inputs, **options):
     "arrays", [False, pytest.param(True, marks=pytest.mark.only_on("torch"))], ids=str
 )
 def test_it_gives_what_running_the_backbone_in_every_step_does(small_model, monkeypatch, arrays):
-    pair, passes, maps_of = (IMAGES[:20], LABELS[:20]), [], frozen.maps_of
+    pair, passes, with_maps = (IMAGES[:20], LABELS[:20]), [], frozen.with_maps
     inputs = pair if arrays else [hxzoo.data.load(pair, augment="none")]
-    monkeypatch.setattr(frozen, "maps_of", lambda *args: passes.append(1) or maps_of(*args))
+    monkeypatch.setattr(frozen, "with_maps", lambda *args: passes.append(1) or with_maps(*args))
     quick = fitted(small_model, inputs, shuffle=not arrays)
     monkeypatch.setattr(frozen, "_MOST_BYTES", 0)
     slow = fitted(small_model, inputs, shuffle=not arrays)
@@ -40,6 +40,6 @@ def test_it_gives_what_running_the_backbone_in_every_step_does(small_model, monk
 
 @pytest.mark.only_on("torch")
 def test_augmented_images_go_through_the_backbone(small_model, monkeypatch):
-    monkeypatch.setattr(frozen, "maps_of", lambda *_: pytest.fail("maps were stored"))
+    monkeypatch.setattr(frozen, "with_maps", lambda *_: pytest.fail("maps were stored"))
     losses, *_ = fitted(small_model, [hxzoo.data.load((IMAGES[:20], LABELS[:20]))])
     assert np.isfinite(losses).all()

@@ -16,7 +16,7 @@ from hxzoo.models.checkpoints import fit_resumably
 from hxzoo.optimizers import Annealing, Muon
 
 AUGMENT = hxzoo.data.Augment(min_area=0.2, jitter=0.25)
-BATCH, EXPLAINED, SIDE, EPOCH = 32, 6, 160, 50
+BATCH, EXPLAINED, EPOCH = 32, 6, 50
 _PER_CLASS, _IMAGEN_REPEATS, _DIVERGENCE = 80, 5, 0.3
 
 
@@ -32,13 +32,14 @@ class Distillation:
     epochs: int
     learning_rate: float
     alignment: Mapping[int, float]
+    side: int = 160
 
     def summary(self) -> str:
         weights = (f"{w} from step {epoch * EPOCH}" for epoch, w in self.alignment.items())
         return (
-            f"{self.epochs * EPOCH:,} steps of {BATCH} broad photos at {SIDE} px, with Muon at "
-            f"{self.learning_rate}, which match the original's last feature map and its answers "
-            f"under an alignment loss of {' and '.join(weights)}"
+            f"{self.epochs * EPOCH:,} steps of {BATCH} broad photos at {self.side} px, with Muon "
+            f"at {self.learning_rate}, which match the original's last feature map and its "
+            f"answers under an alignment loss of {' and '.join(weights)}"
         )
 
     def run(
@@ -57,7 +58,7 @@ class Distillation:
         pair.compile(muon, lambda _, loss: loss)
         fit_resumably(
             pair,
-            _Batches(photos, muon),
+            _Batches(photos, self.side, muon),
             epochs=self.epochs,
             folder=folder,
             settings={"recipe": self.summary(), "photos": len(photos)},
@@ -83,11 +84,11 @@ def broad_photos(data: Path) -> tuple[list[Path], list[Path]]:
 class _Batches(keras.utils.PyDataset):
     """`EPOCH` batches at a time, of an endless run through the photos."""
 
-    def __init__(self, photos: list[Path], optimizer: Any) -> None:
+    def __init__(self, photos: list[Path], side: int, optimizer: Any) -> None:
         super().__init__(workers=0)
         self.optimizer = optimizer  # whose count of steps a checkpoint keeps
         labelled = (photos, np.arange(len(photos)) % 2)
-        self.photos = hxzoo.data.load(labelled, augment=AUGMENT).for_training((SIDE, SIDE), BATCH)
+        self.photos = hxzoo.data.load(labelled, augment=AUGMENT).for_training((side, side), BATCH)
 
     def __len__(self) -> int:
         return EPOCH

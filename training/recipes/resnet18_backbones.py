@@ -24,7 +24,7 @@ from training.common.photos import nips
 
 BACKBONES = {
     "bcos_resnet18_real_imagenet": (1, Distillation(16, 0.005, {0: 0.7, 6: 0.25})),
-    "phbcos_resnet18_n3_imagenet": (3, Distillation(6, 0.012, {0: 0.2})),
+    "phbcos_resnet18_n3_imagenet": (3, Distillation(26, 0.01, {0: 0.5, 4: 0.12}, 128)),
 }
 STEPS, BATCH, SIDE = 4688, 128, 160  # of the recovery
 SIZE = 224
@@ -67,8 +67,9 @@ def main() -> None:
     args = parser.parse_args()
     keras.utils.set_random_seed(0)
     n, distillation = BACKBONES[args.name]
-    original = hxzoo.convert(args.source, b=None, image_size=SIDE, dtype="auto")
-    model, (photos, held_out) = recovered(args, original), broad_photos(args.data)
+    original = hxzoo.convert(args.source, b=None, image_size=distillation.side, dtype="auto")
+    model = hxzoo.graph.rebuilt(recovered(args, original), image_size=distillation.side)
+    photos, held_out = broad_photos(args.data)
     wanted = hxzoo.graph.rebuilt(original, "float32", SIZE).predict(held_out, verbose=0).argmax(1)
 
     def watch(epoch: int, logs: Any) -> None:

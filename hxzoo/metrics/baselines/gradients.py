@@ -10,12 +10,10 @@ from keras import ops
 from hxzoo.backend import hooks
 from hxzoo.explanations.checks import encoding_of
 from hxzoo.graph import walk
-from hxzoo.graph.inference import compiled, in_passes, pass_size
+from hxzoo.graph.inference import by_targets, compiled
 from hxzoo.graph.lowering import Graph
 from hxzoo.layers import mode
 from hxzoo.typing import Tensor
-
-_TARGETS_A_PASS = 16
 
 
 def gradient_x_input(model: keras.Model, images: np.ndarray, classes: np.ndarray) -> np.ndarray:
@@ -30,7 +28,7 @@ def gradient_x_input(model: keras.Model, images: np.ndarray, classes: np.ndarray
         x = encoding(images) if encoding else images
         return ops.sum(_gradients(forward, x, classes) * x[:, None], axis=-1)
 
-    return _batched(model, "gradient_x_input", maps, images, classes)
+    return by_targets(compiled(model, "gradient_x_input", maps), images, classes)[0]
 
 
 def grad_cam(model: keras.Model, images: np.ndarray, classes: np.ndarray) -> np.ndarray:
@@ -57,7 +55,7 @@ def grad_cam(model: keras.Model, images: np.ndarray, classes: np.ndarray) -> np.
         fine = ops.image.resize(ops.relu(coarse), images.shape[1:3], data_format="channels_last")
         return ops.moveaxis(fine, -1, 1)
 
-    return _batched(model, ("grad_cam", place, rows, columns), maps, images, classes)
+    return by_targets(compiled(model, ("grad_cam", place, rows, columns), maps), images, classes)[0]
 
 
 def _gradients(function: Callable[[Tensor], Tensor], x: Tensor, classes: Tensor) -> Tensor:
@@ -68,19 +66,3 @@ def _gradients(function: Callable[[Tensor], Tensor], x: Tensor, classes: Tensor)
 
     with mode.using(gradient="true"):
         return ops.swapaxes(hooks.pull_back(function, x, seeds, large=True)[2], 0, 1)
-
-
-def _batched(
-    model: keras.Model,
-    key: object,
-    maps: Callable[..., Tensor],
-    images: np.ndarray,
-    classes: np.ndarray,
-) -> np.ndarray:
-    run, found = compiled(model, key, maps), np.empty(classes.shape + images.shape[1:3], "float32")
-    for first in range(0, classes.shape[1], _TARGETS_A_PASS):
-        columns = slice(first, first + _TARGETS_A_PASS)
-        size = pass_size(images.shape[1:3], copies=classes[:, columns].shape[1])
-        for rows, (part,) in in_passes(run, size, images, classes[:, columns]):
-            found[rows, columns] = part
-    return found

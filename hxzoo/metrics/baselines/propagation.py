@@ -17,10 +17,9 @@ from zennit.composites import EpsilonPlus
 from zennit.core import Composite, stabilize
 from zennit.rules import Flat, Pass
 
-from hxzoo.graph.inference import pass_size
+from hxzoo.graph.inference import outputs, pass_size
 from hxzoo.graph.lowering import Graph
 from hxzoo.graph.primitives import Value
-from hxzoo.metrics import probing
 from hxzoo.metrics.baselines.torch_graph import DEVICE, FirstConv, Network
 
 _TOLERANCE = 0.1  # of the largest score: wide enough for a model in bfloat16
@@ -154,7 +153,7 @@ def _batched(
     images: np.ndarray,
     classes: np.ndarray,
 ) -> np.ndarray:
-    expected = probing.scores(model, images[:1])
+    expected = outputs(model, images[:1])
     with torch.no_grad():
         error = np.abs(network(network.encode(images[:1])).numpy(force=True) - expected).max()
     if not error <= _TOLERANCE * np.abs(expected).max():
