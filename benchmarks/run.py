@@ -3,12 +3,15 @@
 import argparse
 import importlib
 import os
+import re
 from pathlib import Path
 from typing import Any
 
-import densenet
+import contest
+import features
 import shapes
 import waits
+from peer import NETWORKS
 from worker import Worker, in_turns, print_table
 
 from hxzoo.backend.select import BACKENDS
@@ -28,11 +31,23 @@ def milliseconds(make: Any, *arguments: Any, repeats: int) -> list[dict[str, Any
     return list(rows.values())
 
 
+def _hardware() -> dict[str, Any]:
+    import torch
+
+    import hxzoo
+
+    gpu = torch.cuda.is_available() and torch.cuda.get_device_name()
+    name = gpu or re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[1]
+    return {name: None, hxzoo.graph.config.resolve_dtype("auto"): None}
+
+
 def main() -> None:
     sections = {
-        "peer": lambda: densenet.run(
-            args.backends, args.batch_size, args.repeats, not args.float32
-        ),
+        "peer": lambda: [
+            row
+            for name in args.networks
+            for row in contest.run(name, args.backends, args.batch_size, args.repeats, bfloat16)
+        ],
         "algebra": lambda: milliseconds(shapes.algebra_tasks, repeats=args.repeats),
         "sizes": lambda: milliseconds(shapes.size_tasks, repeats=args.repeats),
         "layers": lambda: milliseconds(shapes.layer_tasks, repeats=args.repeats),
@@ -40,28 +55,31 @@ def main() -> None:
         "loader": lambda: milliseconds(
             waits.loader_tasks, args.data / "imagenette", repeats=args.repeats
         ),
+        "features": lambda: features.run(args.data / "flowers"),
         "distance": lambda: importlib.import_module("distance").run(),
         "exported": lambda: importlib.import_module("exported").run(),
         "memory": lambda: importlib.import_module("memory").run(),
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", help=f"of {', '.join(sections)}; by default all")
-    parser.add_argument("--backends", nargs="+", default=BACKENDS)
+    parser.add_argument("--backends", nargs="+", default=BACKENDS, help=f"and {contest.WHOLE}")
+    parser.add_argument("--networks", nargs="+", default=NETWORKS, choices=NETWORKS)
     parser.add_argument("--batch-size", type=int, default=8, help="against the peer")
-    parser.add_argument(
-        "--float32", action="store_true", help="leave out bfloat16, against the peer"
-    )
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument(
-        "--data", type=Path, default=os.environ.get("HXZOO_DATA"), help="for loader"
+        "--data", type=Path, default=os.environ.get("HXZOO_DATA"), help="for loader and features"
     )
     args = parser.parse_args()
     if unknown := set(args.sections) - set(sections):
         parser.error(f"no section {', '.join(unknown)}")
+    probe = Worker("torch", _hardware)
+    probe.close()
+    print("On {}, whose fastest dtype is {}.\n".format(*probe.names))
+    bfloat16 = "mixed_bfloat16" in probe.names
     for name in args.sections or sections:
         print(f"## {name}\n", flush=True)
-        if name == "loader" and not args.data:
-            print("Skipped: it needs --data, a folder that holds imagenette/.\n")
+        if name in ("loader", "features") and not args.data:
+            print("Skipped: it needs --data, a folder that holds imagenette/ and flowers/.\n")
         else:
             print_table(sections[name]())
 

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from peer import DEFAULT_PRESET as PRESET
 from worker import Worker
 
-PRESET = "phbcos_resnet_tiny_n3_imagenette"
 COMMANDS = {
     "`import hxzoo`": ["-c", "import hxzoo"],
     "`hxzoo list`": ["-m", "hxzoo", "list"],

@@ -1,31 +1,35 @@
-"""hxzoo beside the `bcos` package, on the original B-cos DenseNet121 at 224 px."""
+"""hxzoo beside the `bcos` package, on one network."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from peer import Tasks, our_tasks, peer_tasks
+from peer import NETWORKS, Tasks, our_tasks, peer_tasks
 from worker import Worker, in_turns
 
 DTYPES = ("float32", "mixed_bfloat16")
+WHOLE = "torch-compiled"
+"""Among the backends, torch with `jit_compile=True`."""
 PASSES = {"train": 3, "predict": 1, "explain": 2, "explain_all": 11}
 """The passes through the network that each task cannot do without."""
 
 
-def _tasks(who: str, dtype: str, batch: int) -> Tasks:
-    rng = np.random.default_rng(0)
-    images, labels = rng.integers(0, 256, (batch, 224, 224, 3), "uint8"), rng.integers(0, 10, batch)
-    return (peer_tasks if who == "bcos" else our_tasks)(images, labels, dtype)
+def _tasks(network: str, who: str, dtype: str, batch: int) -> Tasks:
+    rng, side = np.random.default_rng(0), NETWORKS[network]
+    data = rng.integers(0, 256, (batch, side, side, 3), "uint8"), rng.integers(0, 10, batch)
+    if who == "bcos":
+        return peer_tasks(network, *data, dtype)
+    return our_tasks(network, *data, dtype, who == WHOLE)
 
 
-def _flops() -> float:
-    """The arithmetic of the convolutions of one pass over one image."""
+def _flops(network: str) -> float:
+    """The arithmetic of the products of one pass over one image."""
     import torch
-    from peer import peer_densenet
+    from peer import peer_network
     from torch.utils.flop_counter import FlopCounterMode
 
-    with FlopCounterMode(display=False) as counter, torch.device("meta"):
-        peer_densenet()(torch.zeros(1, 6, 224, 224))
+    with FlopCounterMode(display=False) as counter, torch.no_grad():
+        peer_network(network).eval()(torch.rand(1, 6, NETWORKS[network], NETWORKS[network]))
     return counter.get_total_flops()
 
 
@@ -48,19 +52,23 @@ def _limit_tasks(flops: float) -> Tasks:
     return dict(zip(DTYPES, map(task, (torch.float32, torch.bfloat16)), strict=True))
 
 
-def run(backends: Sequence[str], batch: int, repeats: int, bfloat16: bool) -> list[dict[str, Any]]:
+def run(
+    network: str, backends: Sequence[str], batch: int, repeats: int, bfloat16: bool
+) -> list[dict[str, Any]]:
     """Images a second; the ratio to the peer at its best, or for float32 to its float32."""
     dtypes = DTYPES[: 1 + bfloat16]
     names = [("bcos", dtype) for dtype in dtypes]
     names += [(backend, "float32") for backend in backends]
     if bfloat16:
-        names += [(who, DTYPES[1]) for who in backends if who != "jax"]  # XLA widens it
+        names += [(who, DTYPES[1]) for who in backends]
     workers = {
-        (who, dtype): Worker("torch" if who == "bcos" else who, _tasks, who, dtype, batch)
+        (who, dtype): Worker(
+            "torch" if who in ("bcos", WHOLE) else who, _tasks, network, who, dtype, batch
+        )
         for who, dtype in names
     }
-    limit = Worker("torch", _limit_tasks, _flops())
-    rows = {name: {"contender": " ".join(name)} for name in names}
+    limit = Worker("torch", _limit_tasks, _flops(network))
+    rows = {name: {"network": network, "contender": " ".join(name)} for name in names}
 
     def rivals(values: dict[Any, float], dtype: str) -> list[float]:
         return [values["bcos", other] for other in DTYPES[: DTYPES.index(dtype) + 1]]
@@ -68,6 +76,9 @@ def run(backends: Sequence[str], batch: int, repeats: int, bfloat16: bool) -> li
     for task, passes in PASSES.items():
         turns = max(repeats, 3 * repeats // passes)  # a short task is noisier
         entries = {name: (worker, task) for name, worker in workers.items()}
+        for (who, _), worker in workers.items():
+            if who == WHOLE:  # it compiles at the second call, which is then the one that warms up
+                worker.run(task)
         seconds = in_turns(entries | {dtype: (limit, dtype) for dtype in dtypes}, turns)
         images = 1 if task == "explain_all" else batch
         for name, row in rows.items():
