@@ -22,7 +22,7 @@ plugins:
         python:
           options:
             docstring_options: { warnings: false } # one entry may describe several arguments
-            filters: ["!^_", "!^(on_|compute_|update_|step_)", "!_config$", "!_own_variables$", "!^(build|call)$"]
+            filters: ["!^_", "!^(on_|compute_|update_|step_)", "!_config$", "!_own_variables$", "!^(build|call|prepare|axes|transform)$"]
             heading_level: 3
             inherited_members: true
             merge_init_into_class: true

@@ -203,7 +203,11 @@ _NAMES: dict[str, type[Quantizer]] = {
 
 
 def get(quantizer: Quantizer | str | dict[str, Any] | None) -> Quantizer | None:
-    """Return the quantizer for a name, a config or an instance. None stays None."""
+    """Return the quantizer for a name, a config or an instance. None stays None.
+
+    Raises:
+        ValueError: listing the names, if this is none of them.
+    """
     if isinstance(quantizer, dict):
         quantizer = keras.saving.deserialize_keras_object(quantizer)
     if quantizer is None or isinstance(quantizer, Quantizer):

@@ -31,7 +31,9 @@ class Dataset(keras.utils.PyDataset):
     `fit`. Everywhere but in `fit`, it reads each image once, unchanged, in the order of `paths`.
 
     Args:
+        source: the examples, which `load` finds.
         image_size: one number or (height, width). Other models get an array's own, or else 224.
+        batch_size: the images in a batch. The last one may have fewer.
         augment: "none", "light", "strong", "paper", or an `Augment`.
         shuffle: whether other models and loops get a new order in each epoch.
         class_names: the order of the classes, or the names of labels that are only numbers.
@@ -65,6 +67,7 @@ class Dataset(keras.utils.PyDataset):
 
     @property
     def class_names(self) -> list[str] | None:
+        """The name behind each label, or None if they are only numbers."""
         return self.source.class_names
 
     @property
@@ -109,10 +112,12 @@ class Dataset(keras.utils.PyDataset):
 
     @property
     def num_examples(self) -> int:
+        """The number of images. `len` gives the number of batches."""
         return len(self.source)
 
     @property
     def num_classes(self) -> int:
+        """The number of classes. It is a `ValueError` for images without labels."""
         if self.labels is None:
             raise ValueError(
                 "These images have no labels. Put them in one folder for each class, "
@@ -217,10 +222,15 @@ class Dataset(keras.utils.PyDataset):
         self.epoch += 1
 
     def set_epoch(self, epoch: int, logs: Mapping[str, float] | None = None) -> None:
+        """Go to the order and the augmentation of an epoch."""
         self.epoch = epoch
 
     def check(self) -> Self:
-        """Read every file and mask not yet checked, and name those that are broken."""
+        """Read every file and mask not yet checked, and name those that are broken.
+
+        Raises:
+            ValueError: listing the broken files. A single missing one is a `FileNotFoundError`.
+        """
         self.source.check(self.threads)
         return self
 
@@ -280,6 +290,9 @@ class Dataset(keras.utils.PyDataset):
         """Split into the rest and a `share` of each class, drawn by the seed.
 
         A group stays on one side, and so do the copies of an image.
+
+        Raises:
+            ValueError: if there are too few images or groups for that share.
         """
         if not 0 < share < 1:
             raise ValueError(f"The share to hold out must lie between 0 and 1. Received: {share!r}")
@@ -290,6 +303,9 @@ class Dataset(keras.utils.PyDataset):
 
     def folds(self, count: int = 5) -> list[tuple[Self, Self]]:
         """Pairs (train, held_out) that hold each example out once, and split as `hold_out` does.
+
+        Raises:
+            ValueError: if there are fewer images or groups than `count`.
 
         Example:
             >>> for train, held_out in scans.folds(5):

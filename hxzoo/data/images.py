@@ -91,6 +91,9 @@ def read_image(
 
     Args:
         bit_depth: the sensor's, for a 16-bit file that does not state it.
+
+    Raises:
+        ValueError: naming the file, if it is damaged, too large or of an unknown depth.
     """
     image = Reader(list).with_levels(None, bit_depth)(path)
     return resize(image, None if size is None else as_size("size", size))
@@ -106,7 +109,11 @@ def is_paths(inputs: object) -> bool:
 
 
 def as_images(images: Tensor | Sequence[Tensor]) -> np.ndarray:
-    """Check a batch of RGB or grey images in 0–255, and return it as (B, H, W, 3)."""
+    """Check a batch of RGB or grey images in 0–255, and return it as (B, H, W, 3).
+
+    Raises:
+        ValueError: on any other shape, and on values that are plainly not in 0–255.
+    """
     if isinstance(images, list | tuple) and len(shapes := {np.shape(x) for x in images}) > 1:
         raise ValueError(
             f"The images of a batch must have one shape. Received: {sorted(shapes)[:3]}. "

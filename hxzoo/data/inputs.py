@@ -69,6 +69,11 @@ def load(
 
     The other arguments are those of `Dataset`.
 
+    Raises:
+        FileNotFoundError: if the source, or a file that a table lists, is missing.
+        ValueError: naming the place and the option to set, where a table or a folder is ambiguous
+            or a patient is in two splits.
+
     Example:
         >>> scans = hxzoo.data.load("scans.csv", group_column="patient", mask_column="lesion")
         >>> train, held_out = scans.hold_out(0.2)
@@ -112,7 +117,10 @@ def load(
 def load_all(
     source: str | os.PathLike[str], path_column: str | None = None, bit_depth: int | None = None
 ) -> Dataset:
-    """Every image of a file, a folder or a table, whatever its split, without labels."""
+    """Every image of a file, a folder or a table, whatever its split, without labels.
+
+    The arguments are those of `load`.
+    """
     return Dataset(sources.everything(source, path_column).with_levels(None, bit_depth))
 
 

@@ -36,7 +36,11 @@ def mosaic(crops: Sequence[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
 
 
 def plot_atlases(atlases: Mapping[str, Units]) -> "Figure":
-    """A matplotlib figure of titled atlases: a column for each, or rows of four for only one."""
+    """A matplotlib figure of titled atlases: a column for each, or rows of four for only one.
+
+    Raises:
+        ValueError: on over 600 units, or atlases with different numbers of them.
+    """
     if not 0 < sum(len(a.units) for a in atlases.values()) <= MAX_PANELS:
         raise ValueError(
             f"A figure holds 1 to {MAX_PANELS} units. Plot a part of an atlas, such as atlas[:16]."

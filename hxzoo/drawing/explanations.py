@@ -44,7 +44,11 @@ def percent(probability: float) -> str:
 def picture_grid(
     rows: Sequence[Sequence[Panel | tuple[np.ndarray, str]]], inches: float = 2.2, dpi: float = 110
 ) -> "Figure":
-    """A matplotlib figure of titled pictures, each `inches` wide. No title is read as markup."""
+    """A matplotlib figure of titled pictures, each `inches` wide. No title is read as markup.
+
+    Args:
+        rows: of pairs of a uint8 picture (H, W, 3) and its title.
+    """
     from matplotlib.figure import Figure
 
     grid = [[_wrapped(Panel(*panel), inches) for panel in row] for row in rows]

@@ -157,6 +157,9 @@ def atlas(
         layer: the name of a layer of a B-cos network.
         units: the numbers of its channels; by default all.
         limit: keep only this many units: those whose best images stand out most from their others.
+
+    Raises:
+        ValueError: if there is no such layer, or the model has no exact explanations of images.
     """
     top, part = whole("top", top), up_to(model, layer)
     encoding = check_model(part)

@@ -26,7 +26,10 @@ def contrast(
     Args:
         inputs: as in `hxzoo.explain`.
         target, rival: one class for all inputs, or an array (B, 1). Each that is left out is the
-            highest-scoring class but for the other: by default the prediction and the runner-up.
+            highest-scoring class but for the other: by default the decision and the runner-up.
+
+    Raises:
+        ValueError: if the two are one class, or the model has only one logit.
     """
     inputs = as_dataset(inputs) if is_stream(inputs) else inputs  # they are read twice
     encoding = check_model(model)
@@ -36,6 +39,8 @@ def contrast(
     if logits.ndim != 2 or logits.shape[1] < 2:
         raise ValueError(f"A contrast needs two classes or more. The outputs are {logits.shape}.")
     names = list(getattr(model, "class_names", None) or map(str, range(logits.shape[1])))
+    if target is None and rival is None and getattr(model, "exclusive", False):
+        target = model.reliability.assess(logits, None, exclusive=True).decisions[:, None]
     pairs = np.empty((len(logits), 2), "int32")
     for column, given in sorted(enumerate((target, rival)), key=lambda pair: pair[1] is None):
         best = logits.argmax(axis=1)[:, None]

@@ -116,6 +116,9 @@ class Explanation:
         Args:
             smooth: the side of the box that smooths the opacity; by default 15 at 224 px, 9 at 160.
             percentile: the opacity at this percentile of a picture becomes 1.
+
+        Raises:
+            ValueError: if the model has no `PixelEncoding`, or `weights=False` left them out.
         """
         if not self.has_colours:
             raise ValueError(
@@ -135,6 +138,7 @@ class Explanation:
         It has the original's size and proportions. What the network did not see is hatched.
 
         Args:
+            index: which of the B inputs.
             target: which of this input's T explanations.
             scale: "shared" puts all maps here on one scale, so that weak evidence looks weak.
         """
@@ -172,6 +176,9 @@ class Explanation:
                 to 1,024.
             scale: by default all maps share one, so that weak evidence looks weak. "each" gives
                 every map its own, and a number is the value that is fully red or blue.
+
+        Raises:
+            ValueError: if the inputs are no images, or the figure would have over 600 panels.
         """
         count = 2 * self.logits.size + len(self)
         if count > MAX_PANELS:

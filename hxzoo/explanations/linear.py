@@ -65,6 +65,9 @@ def explain_batches(
         position: the place in the layer's feature map; by default where each unit is largest.
         weights: False keeps only the contributions: a seventh of the memory, but no colours.
         verbose: show a progress bar while files take a while.
+
+    Raises:
+        ValueError: naming the first layer that is not dynamic linear, or an unknown target.
     """
     if layer is None and (unit is not None or position is not None):
         raise ValueError("`unit` and `position` need `layer`, the name of the layer that has them.")

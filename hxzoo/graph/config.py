@@ -17,7 +17,12 @@ def resolve_dtype(dtype: str | keras.DTypePolicy | None) -> str:
 def rebuilt(
     model: keras.Model, dtype: str | None = None, image_size: Ints | None = None
 ) -> keras.Model:
-    """An uncompiled copy of `model` with the same weights, and what is given changed."""
+    """An uncompiled copy of `model` with the same weights, and what is given changed.
+
+    Args:
+        dtype: a Keras dtype policy, or "auto" for the fastest on this machine.
+        image_size: that to which its `PixelEncoding` resizes images.
+    """
     config = keras.saving.serialize_keras_object(model)
     copy = from_config(config, dtype, image_size)
     copy.set_weights(model.get_weights())

@@ -89,6 +89,9 @@ class Graph:
         values: all that the model computes, in order.
         calls: each call of a layer or op, with its output.
         start: the output of its `PixelEncoding`, or else its input.
+
+    Raises:
+        ValueError: unless it `can_read` the model.
     """
 
     def __init__(self, model: keras.Model, shape: Sequence[int] | None = None) -> None:
@@ -105,6 +108,7 @@ class Graph:
 
     @staticmethod
     def can_read(model: keras.Model) -> bool:
+        """Whether this is a built functional or sequential model with one input."""
         return walk.has_graph(model) and len(getattr(model, "inputs", None) or ()) == 1
 
     def _visit(self, layer: keras.Operation, *args: Any, **kwargs: Any) -> Any:

@@ -124,6 +124,7 @@ class Value:
         )
 
     def concat(self, *others: "Value", axis: int = -1) -> "Value":
+        """This and the `others`, joined along an axis."""
         parts, axis, shape = [self, *others], axis % len(self.shape), list(self.shape)
         shape[axis] = sum(part.shape[axis] for part in parts)
         return Value("concat", parts, tuple(shape), all(map(_varies, parts)), axis=axis)

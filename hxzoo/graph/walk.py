@@ -84,6 +84,9 @@ def up_to(model: keras.Model, name: str) -> keras.Model:
     """The part of a functional or sequential model that ends at a layer, however deep it lies.
 
     It shares the model's weights. Of a layer that is called twice, it gives the first output.
+
+    Raises:
+        ValueError: if no layer has this `name`, or it lies in a subclassed model.
     """
     if not (has_graph(model) and getattr(model, "inputs", None)):
         raise ValueError(f"Only a built functional or sequential model can be cut at {name!r}.")

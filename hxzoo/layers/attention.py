@@ -17,6 +17,8 @@ class GridAttention(keras.layers.Layer):
     """[queries, keys, values] -> softmax(q · kᵀ / √depth) · v, for each of `heads`.
 
     Explanations hold the attention, which leaves a linear map of the values.
+
+    All three, and the result, are maps (B, H, W, C), where `heads` divides C.
     """
 
     def __init__(self, heads: int, **kwargs: Any) -> None:

@@ -14,11 +14,6 @@ class PHBcos(Hypercomplex):
     """scale · y · |y / ‖patch‖|^(b − 1), with y = MaxOut(Ŵ ∗ x).
 
     Ŵ is W = Σᵢ Aᵢ ⊗ Fᵢ with each unit's weights scaled to unit norm. There is no bias.
-
-    Args:
-        b: the pressure to align, at least 1. At 1 the layer is linear, but for MaxOut.
-        max_out: each output is the largest of this many adjacent units.
-        scale: a constant factor on the output.
     """
 
     dynamic_linear = True
@@ -40,7 +35,17 @@ class PHBcos(Hypercomplex):
 
 @register
 class PHBcosDense(Dense, PHBcos):
-    """A `PHBcos` layer in the shape of `Dense`: (..., inputs) -> (..., units)."""
+    """A `PHBcos` layer in the shape of `Dense`: (..., inputs) -> (..., units).
+
+    It gives scale · y · |y / ‖x‖|^(b − 1), where y is the response of a unit-norm kernel. There is
+    no bias.
+
+    Args:
+        n, algebra: as in `PHConv2D`.
+        b: the pressure to align, at least 1. At 1 the layer is linear, but for MaxOut.
+        max_out: each output is the largest of this many adjacent units.
+        scale: a constant factor on the output.
+    """
 
     def __init__(
         self,
@@ -84,20 +89,37 @@ class PHBcosConv(Conv, PHBcos):
 
 @register
 class PHBcosConv1D(PHBcosConv):
-    """A `PHBcos` layer in the shape of `Conv1D`: (B, L, C) -> (B, L', filters)."""
+    """A `PHBcos` layer in the shape of `Conv1D`: (B, L, C) -> (B, L', filters).
+
+    The arguments are those of `PHBcosConv2D`.
+    """
 
     rank = 1
 
 
 @register
 class PHBcosConv2D(PHBcosConv):
-    """A `PHBcos` layer in the shape of `Conv2D`: (B, H, W, C) -> (B, H', W', filters)."""
+    """A `PHBcos` layer in the shape of `Conv2D`: (B, H, W, C) -> (B, H', W', filters).
+
+    Args:
+        filters, kernel_size, strides, data_format, dilation_rate, groups: as in Keras.
+        padding: "valid", "same", or the number of zeros on each side.
+        n, algebra: as in `PHConv2D`.
+        b, max_out, scale: as in `PHBcosDense`.
+
+    Raises:
+        ValueError: if `groups` does not divide the channels, or the input is smaller than the
+            kernel.
+    """
 
     rank = 2
 
 
 @register
 class PHBcosConv3D(PHBcosConv):
-    """A `PHBcos` layer in the shape of `Conv3D`: (B, D, H, W, C) -> (B, D', H', W', filters)."""
+    """A `PHBcos` layer in the shape of `Conv3D`: (B, D, H, W, C) -> (B, D', H', W', filters).
+
+    The arguments are those of `PHBcosConv2D`.
+    """
 
     rank = 3

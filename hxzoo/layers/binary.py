@@ -97,6 +97,9 @@ class BinaryDense(_Quantized, keras.layers.Dense):
         kernel_quantizer: with None the kernel itself is ±1, and Bop trains it: compile with
             `optimizers.Router`. With a quantizer the kernel is real and any optimizer trains it;
             `kernel_constraint` then defaults to `quantizers.WeightClip()`.
+
+    Raises:
+        ValueError: on a `kernel_constraint` that does not suit the `kernel_quantizer`.
     """
 
     def call(self, inputs: Tensor) -> Tensor:

@@ -34,6 +34,9 @@ class PixelEncoding(FullPrecision):
         image_size: the whole image is resized to this, with antialiasing. None keeps its size.
         crop: in place of that, resize the image's short side to the longer side of `image_size`
             divided by this, such as 0.875, and take the centre. One of `image_size` stays whole.
+
+    Raises:
+        ValueError: on a `crop` outside (0, 1], or without an `image_size`.
     """
 
     def __init__(

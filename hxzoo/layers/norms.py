@@ -61,7 +61,14 @@ class UncenteredNorm(keras.layers.Layer):
 
 @register
 class UncenteredBatchNorm(UncenteredNorm, mode.Preparable):
-    """Divides by each channel's deviation: the batch's in training, a moving one otherwise."""
+    """Divides by each channel's deviation: the batch's in training, a moving one otherwise.
+
+    It gives x · gamma / √(variance + epsilon), in the shape of x.
+
+    Args:
+        momentum: the share of the moving variance that a batch leaves as it is.
+        **kwargs: `epsilon`, `gamma_initializer`, and those of any Keras layer.
+    """
 
     def __init__(self, momentum: float = 0.9, **kwargs: Any) -> None:
         super().__init__(**kwargs)

@@ -89,7 +89,16 @@ class PHConv1D(Conv, PH):
 
 @register
 class PHConv2D(Conv, PH):
-    """`keras.layers.Conv2D`, plus `n` and `algebra`: (B, H, W, C) -> (B, H', W', filters)."""
+    """`keras.layers.Conv2D`, plus `n` and `algebra`: (B, H, W, C) -> (B, H', W', filters).
+
+    Args:
+        n, algebra: the kernel is a sum of n Kronecker products, with 1/n of the weights. The
+            algebra is "learned", "complex", "quaternion", "tessarine", "dual_quaternion",
+            "octonion", or an array (n, n, n).
+
+    Raises:
+        ValueError: if `n` is not that of a named algebra, or as `PHBcosConv2D` does.
+    """
 
     rank = 2
 

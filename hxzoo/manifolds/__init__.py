@@ -14,7 +14,14 @@ GEOMETRIES: dict[str, type[Manifold]] = {
 
 
 def get(geometry: str, curvature: Curvature = 1.0) -> Manifold:
-    """Return the manifold named "poincare", "hyperboloid" or "euclidean"."""
+    """Return the manifold named "poincare", "hyperboloid" or "euclidean".
+
+    Args:
+        curvature: as in `Manifold`.
+
+    Raises:
+        ValueError: on any other name, or a curvature that is not positive.
+    """
     if not isinstance(geometry, str) or geometry not in GEOMETRIES:
         raise ValueError(
             f"`geometry` must be one of {list(GEOMETRIES)}. Received: geometry={geometry!r}"

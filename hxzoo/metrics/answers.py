@@ -116,6 +116,9 @@ class Predictions:
 def predictions(model: keras.Model, images: typing.Images) -> Predictions:
     """Run a classifier, a tree or any loaded preset on anything that `hxzoo.data.load` takes.
 
+    Raises:
+        ValueError: if the model does not name its classes, or its outputs are not finite.
+
     Example:
         >>> found = hxzoo.metrics.predictions(model, "scans.csv")
         >>> found.write_csv("answers.csv")
@@ -137,6 +140,9 @@ def predictions(model: keras.Model, images: typing.Images) -> Predictions:
 
 def score(model: keras.Model, dataset: typing.Images) -> Scores:
     """The `Scores` of a model on labelled images, at its operating point if it has one.
+
+    Raises:
+        ValueError: if the images have no labels, or have classes that the model lacks.
 
     Example:
         >>> scores = hxzoo.metrics.score(model, held_out)

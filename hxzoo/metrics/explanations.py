@@ -35,14 +35,15 @@ def measure_explanations(
 ) -> Iterator[tuple[str, float]]:
     """Yield the name and the value of each figure that is asked for, as soon as it is measured.
 
-    Example:
-        dict(measure_explanations(model, "photos/", ["bcos", "grad_cam"], pointing=[2]))
-
     Args:
         methods: those of `attribute`, whose names then start the figures'; by default B-cos alone.
+        colour_fidelity, deletion, random_weights, robustness: whether to take each measure.
         pointing: the sides of the pointing game's `grids`.
         images: how many the other measures take, but for robustness, which makes `copies` of ten.
         logits: `model.predict(dataset)`, if it is at hand.
+
+    Example:
+        dict(measure_explanations(model, "photos/", ["bcos", "grad_cam"], pointing=[2]))
     """
     named = [(one_of("method", method, METHODS), f"{method}.") for method in methods or ()]
     dataset = probing.labelled(dataset)

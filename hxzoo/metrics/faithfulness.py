@@ -46,6 +46,7 @@ def deletion_insertion(
     Args:
         targets: one class for all images, or an array (B, 1); by default the predictions.
         method, **options: those of `attribute`.
+        steps: the number of equal parts in which the pixels go or come.
         smooth: the box that smooths each map, by default 15 px. Single pixels would be deleted in
             patterns that upset a network for reasons that have nothing to do with the class.
     """

@@ -30,6 +30,12 @@ def cross_validate(
             sets its operating point. The fold's own images have no part in either.
         **options: those of `fit`.
 
+    Returns:
+        Each image's answer from the model that did not see it.
+
+    Raises:
+        ValueError: if `build` gives the same weights twice, or there are fewer groups than folds.
+
     Example:
         >>> build = lambda: hxzoo.models.ResNet(num_classes=2, image_size=16, widths=(8,))
         >>> print(hxzoo.metrics.cross_validate(build, "scans.csv", folds=2).scores())

@@ -35,6 +35,10 @@ def attribute(
             "gradient_x_input" and "grad_cam" run on any backend. "deeplift", "crp", "lime" and
             "shap" need the `baselines` extra. A function of (model, images, classes) also works.
         **options: `concepts` for CRP; `samples`, `regions` and `seed` for LIME and SHAP.
+
+    Raises:
+        ImportError: naming the extra that a method needs.
+        ValueError: naming a layer that "bcos", "deeplift" or "crp" cannot pass.
     """
     function = method if callable(method) else METHODS[one_of("method", method, METHODS)]
     images = probing.as_seen(model, images)

@@ -40,6 +40,9 @@ def add_noise(
     `amount` is, for "gaussian", the standard deviation as a share of the range; for "poisson",
     that of the brightest value; and for "salt_and_pepper", the share of pixels that turn black or
     white.
+
+    Raises:
+        ValueError: on another `kind`, or an `amount` outside (0, 1].
     """
     one_of("kind", kind, NOISES)
     amount = NOISES[kind] if amount is None else amount
@@ -83,6 +86,9 @@ def noise_robustness(
     Args:
         explainer: from a batch of images to their maps (B, ...), in any units.
         predict: from a batch of images to the model's scores (B, classes).
+
+    Raises:
+        ValueError: on fewer than two images.
     """
     whole("copies", copies, least=2)
     images = np.concatenate(list(image_batches(images, pixels=False)))

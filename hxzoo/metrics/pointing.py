@@ -21,6 +21,9 @@ def localisation(maps: np.ndarray, smooth: int | None = None) -> np.ndarray:
 
     Cells run along the rows of a square grid. Maps are smoothed, by default over 15 px, and only
     their positive part counts. A map without one scores 0.
+
+    Raises:
+        ValueError: if the number of cells is no square, or they do not divide the maps.
     """
     count, cells, height, width = maps.shape
     side = round(cells**0.5)
@@ -136,5 +139,8 @@ def pointing_game(
 
     The result is (grids, side²), and its mean is the score: 1 at best, and 1/side² by chance.
     `method` and `options` are those of `attribute`.
+
+    Raises:
+        ValueError: if the model is sure of images of fewer classes than a grid has cells.
     """
     return PointingGame(model, dataset, side, grids, seed).scores(method, **options)

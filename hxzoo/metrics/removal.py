@@ -31,6 +31,9 @@ def symbol_removal(
 
     A patch is the cells in a token's window. The control paints as many other cells at random, and
     takes background only when nothing else is left. Neither paints more than half of an image.
+
+    Raises:
+        ValueError: if no image of that class holds the symbol.
     """
     rng, number, leads = np.random.default_rng(seed), tree.knowledge.class_number(target), []
     shape, side = (-1, tree.grid, tree.grid), 2 * int(max(WINDOW * tree.grid - 1, 0) / 2) + 1

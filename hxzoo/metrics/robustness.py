@@ -26,6 +26,7 @@ def map_robustness(
 
     Args:
         images: two or more, in 0–255. The noise is added at the size at which the model sees them.
+        kind, copies: the noise, as in `add_noise`, and the noisy copies of each image.
         method, **options: those of `attribute`.
     """
     return noise_robustness(

@@ -37,7 +37,9 @@ class Scores(dict[str, float]):
         probabilities: (B, N).
         decisions: class numbers (B,), or booleans (B, N) if the classes are independent.
         labels: class numbers (B,), or rows of targets (B, N).
+        class_names: (N,).
         groups: (B,), such as each image's patient. Intervals resample these, or else the images.
+        resamples, seed: of the bootstrap behind the intervals.
 
     Attributes:
         figures: those, and for every class "FIGURE_CLASS" for each of "sensitivity",

@@ -11,7 +11,11 @@ def _masses(maps: np.ndarray) -> np.ndarray:
 
 
 def surroundings(maps: np.ndarray, objects: np.ndarray) -> np.ndarray:
-    """The share (...) of each map's positive part (..., H, W) outside its object's mask."""
+    """The share (...) of each map's positive part (..., H, W) outside its object's mask.
+
+    Raises:
+        ValueError: unless `objects` are booleans (..., H, W).
+    """
     if objects.dtype != bool or objects.shape[-2:] != maps.shape[-2:]:
         raise ValueError(
             f"`objects` must be boolean masks of the maps' size {maps.shape[-2:]}. "

@@ -43,7 +43,15 @@ class Calibration:
 
     @staticmethod
     def fit(logits: np.ndarray, labels: np.ndarray, exclusive: bool) -> "Calibration":
-        """By maximum likelihood, on logits (B, N) of images that the model was not trained on."""
+        """By maximum likelihood, on logits (B, N) of images that the model was not trained on.
+
+        Args:
+            labels: class numbers (B,), or rows of targets (B, N).
+            exclusive: whether each image has exactly one class.
+
+        Raises:
+            ValueError: if the logits are not finite, or the images have only one class.
+        """
         logits = np.asarray(logits, "float64")
         count, classes = logits.shape
         rows = as_rows(labels, classes).astype("float64")
@@ -99,6 +107,9 @@ class OperatingPoint:
         """For each class, the highest threshold that finds the share `goals` of its images.
 
         Each lies halfway to the next image below, so that rounding does not lose the last one.
+
+        Raises:
+            ValueError: if all the images have such a class, or none has.
         """
         truth, thresholds = as_rows(labels, probabilities.shape[1]) >= 0.5, []
         for number, goal in goals.items():

@@ -147,7 +147,11 @@ class Classifier(keras.Model):
     def with_new_head(
         self, num_classes: int | None = None, class_names: Sequence[str] | None = None
     ) -> "Classifier":
-        """An uncompiled classifier with this backbone and recipe, under an untrained head."""
+        """An uncompiled classifier with this backbone and recipe, under an untrained head.
+
+        Args:
+            num_classes, class_names: one of them is enough.
+        """
         self.check_recovered("given a new head (but see `convert`'s `num_classes`)")
         count = len(class_names or ()) if num_classes is None else num_classes
         options = {"dtype": self.head.conv.dtype_policy, "use_gain": True, "recipe": self.recipe}
@@ -252,6 +256,7 @@ class Classifier(keras.Model):
         return loss + ops.cast(own, loss.dtype)
 
     def train_step(self, *args: Any) -> Any:
+        """Keras's step, which is compiled as a whole if `compiles_whole`."""
         step = self._compiled_for.whole_step(self) if self.compiles_whole else None
         return (step or super().train_step)(*args)
 
@@ -276,9 +281,20 @@ class Classifier(keras.Model):
     ) -> keras.callbacks.History:
         """As in Keras, on anything that `hxzoo.data.load` takes, and with what `recipe` lists.
 
+        Args:
+            x, y: labelled images; or images, and a class number, a name or a row of targets for
+                each.
+            validation_split: a share of each class of a dataset, or the last rows of arrays.
+            validation_data: labelled images, on which the model is also calibrated at the end.
+            class_weight: by class number or name. By default the recipe balances the classes.
+
+        Returns:
+            The loss and the metrics of each epoch.
+
         Raises:
             ValueError: before the first step, on bad images or labels, on classes that are not
                 those of a trained head, and on validation images that are also trained on.
+            FloatingPointError: if training diverges.
 
         Example:
             >>> train, held_out = hxzoo.data.load("photos/").hold_out(0.2)
@@ -306,8 +322,12 @@ class Classifier(keras.Model):
         Args:
             images: anything that `hxzoo.data.load` takes or returns. Labels are not used.
             steps: the number of batches; by default `recipe.recovery_steps`.
+            batch_size, learning_rate: in place of the dataset's, and of the recovery's own.
             checkpoints: a folder from which the same call resumes, if it is interrupted.
             **options: `verbose` and `callbacks`, as in `fit`.
+
+        Raises:
+            ValueError: if the model is not fresh from `convert`.
         """
         if not self.pending:
             raise ValueError("Only a model that is fresh from `convert` has anything to recover.")
@@ -337,7 +357,11 @@ class Classifier(keras.Model):
         return_dict: bool = False,
         **kwargs: Any,
     ) -> list[float] | dict[str, float]:
-        """As in Keras, on anything that `hxzoo.data.load` takes."""
+        """As in Keras, on anything that `hxzoo.data.load` takes.
+
+        Returns:
+            The loss and then each metric, or with `return_dict` the same by name.
+        """
         with distribution.whole_batches(kwargs):
             if not kwargs.get(private.FROM_FIT):
                 examples = Examples.of(self, x, y, sample_weight)
@@ -420,15 +444,29 @@ class Classifier(keras.Model):
         return found.probabilities
 
     def decide(self, images: Images) -> np.ndarray:
-        """Class numbers (B,) at the operating point; for independent classes, booleans (B, N)."""
+        """Class numbers (B,) at the operating point; for independent classes, booleans (B, N).
+
+        Raises:
+            ValueError: if the weights have changed since the operating point was chosen.
+        """
         return measuring.assessed(self, images, needs="operating_point").decisions
 
     def unfamiliar(self, images: Images) -> np.ndarray:
-        """Whether each image (B,) is unlike those that the model was trained on."""
+        """Whether each image (B,) is unlike those that the model was trained on.
+
+        Raises:
+            ValueError: if the model has no such test for its present weights.
+        """
         return np.asarray(measuring.assessed(self, images, needs="familiarity").unfamiliar)
 
     def calibrate(self, images: Images, sensitivity: Sensitivity | None = None) -> None:
         """Calibrate on labelled images that it was not trained on, as `fit` does at its end.
+
+        Args:
+            sensitivity: the share of some classes' images that the decisions must find.
+
+        Raises:
+            ValueError: if the images have no labels, or only one class.
 
         Example:
             >>> model.calibrate(held_out, sensitivity={"PNEUMONIA": 0.95})

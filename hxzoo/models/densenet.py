@@ -34,6 +34,7 @@ def DenseNet(
     """A compiled DenseNet classifier. The defaults give the original B-cos DenseNet121.
 
     Args:
+        num_classes: the number of logits.
         n, algebra: those of the layers. The head is real-valued.
         b: the B of the B-cos layers. None is a plain network, with batch norm and ReLU.
         max_out: the MaxOut units of a B-cos layer.
@@ -44,6 +45,10 @@ def DenseNet(
         growth: the channels that each dense layer adds. The stem has twice as many.
         bottleneck: a dense layer's inner width, in units of `growth`.
         blocks: the number of dense layers in each block.
+        class_names: one for each. Without them, the first `fit` takes the data's.
+
+    Returns:
+        A classifier from RGB images (B, H, W, 3) in 0–255 to logits (B, num_classes).
     """
     parts = Blocks(n, algebra, b, max_out, norm, resolve_dtype(dtype))
     bare = b is not None and norm is None

@@ -61,6 +61,9 @@ class Familiarity:
 
         The threshold passes 98% of them, each measured by a fit that left it out, and also 98% of
         the features `held_out`, which are of other familiar images.
+
+        Raises:
+            ValueError: on fewer than ten images, or features that are not finite.
         """
         if len(features) < LEAST_IMAGES or not np.isfinite(features).all():
             raise ValueError(

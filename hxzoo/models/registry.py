@@ -18,6 +18,9 @@ def register_builder(builder: Builder) -> Builder:
     """Decorate a function that returns a `Classifier`, to make it known by its name.
 
     It must take `num_classes`, `n`, `algebra`, `b`, `image_size` and `dtype`.
+
+    Raises:
+        ValueError: if another module has registered that name.
     """
     known = _BUILDERS.get(builder.__name__, builder)
     if known.__module__ != builder.__module__:

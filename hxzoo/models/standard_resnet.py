@@ -35,6 +35,9 @@ def StandardResNet(
         width: the channels of the real-valued stem. Each stage after the first doubles all widths.
         groups, inner_width: those of a first-stage bottleneck's 3×3 convolution, by default 1 and
             `width`. ResNeXt-50 32×4d has 32 and 128.
+
+    Raises:
+        ValueError: on `groups` or `inner_width` without bottlenecks.
     """
     if not bottleneck and (groups != 1 or inner_width):
         raise ValueError("`groups` and `inner_width` need `bottleneck=True`.")

@@ -67,6 +67,9 @@ class Bop(private.Optimizer):
     Attributes:
         momentums: m, for each weight.
         flips: for each weight, the number of flips so far, in an integer that may wrap at 2³².
+
+    Raises:
+        ValueError: on a `learning_rate`, and on a weight that is not `Binary`.
     """
 
     def __init__(self, threshold: Rate = 1e-8, gamma: Rate = 1e-4, **kwargs: Any) -> None:

@@ -70,6 +70,9 @@ class RiemannianSGD(_Riemannian):
     """m ← μ m + g;  x′ = expₓ(−η m);  m ← P_{x→x′} m, where g is the Riemannian gradient.
 
     A weight without an `OnManifold` constraint is Euclidean, and gets plain SGD.
+
+    Args:
+        learning_rate, momentum: η and μ.
     """
 
     def __init__(self, learning_rate: Rate = 0.01, momentum: float = 0.0, **kwargs: Any) -> None:
@@ -93,6 +96,9 @@ class RiemannianAdam(_Riemannian):
 
     A hat is Adam's bias correction. A hyperbolic point has one v. A weight without an `OnManifold`
     constraint is Euclidean, and gets plain Adam, with a v for each coordinate.
+
+    Args:
+        learning_rate, beta_1, beta_2, epsilon: η, β₁, β₂ and ε.
     """
 
     def __init__(

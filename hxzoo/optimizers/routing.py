@@ -43,14 +43,17 @@ class Router(keras.optimizers.MultiOptimizer):
 
     @property
     def optimizer(self) -> Optimizer:
+        """That of the real weights."""
         return self._table.default_optimizer
 
     @property
     def bop(self) -> Bop:
+        """That of the binary weights."""
         return self._table.bop
 
     @property
     def routes(self) -> dict[str, Optimizer]:
+        """The exceptions, by their patterns."""
         return dict(self._table.routes)
 
     @property
@@ -60,6 +63,7 @@ class Router(keras.optimizers.MultiOptimizer):
 
     @property
     def learning_rate(self) -> Tensor:
+        """That of `optimizer`."""
         return self.optimizer.learning_rate
 
     @learning_rate.setter

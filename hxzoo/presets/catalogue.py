@@ -35,6 +35,12 @@ def locate(preset: str | os.PathLike[str], token: str | None = None) -> Path:
     """The folder of a shipped preset's name, of a path, or of an address, which is downloaded.
 
     `./name` is always a path.
+
+    Args:
+        token: for a private repository, as in `from_preset`.
+
+    Raises:
+        ValueError: naming the nearest presets, if this is none.
     """
     if isinstance(preset, str) and preset.startswith(hub.SCHEME):
         return hub.download(preset, token)

@@ -133,6 +133,9 @@ def measure(folder: str | os.PathLike[str], dataset: Images, split: str, **more:
     Args:
         split: what to call `dataset`, such as "Imagenette val".
         **more: other figures to record.
+
+    Returns:
+        The preset's new record.
     """
     from hxzoo.metrics import score
 

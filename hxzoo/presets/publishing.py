@@ -28,6 +28,11 @@ def upload_preset(
         preset: a folder, or a shipped preset's name.
         private: by default a new repository is private, and an old one is taken as it is.
         token: by default HF_TOKEN, or the one that `hf auth login` stored.
+
+    Raises:
+        PermissionError: if the token is missing, or lacks the rights.
+        FileExistsError: if the repository holds something other than a preset.
+        ConnectionError: if the hub is out of reach.
     """
     from huggingface_hub import CommitOperationAdd, HfApi
 

@@ -19,7 +19,11 @@ def side_by_side(
     """A matplotlib figure with a row of images, and under it a row for each titled B-cos model.
 
     Args:
+        models: by their titles.
         targets: one class for all images, or an array (B, 1); by default each model's prediction.
+
+    Raises:
+        ValueError: on several targets an image, or over 600 panels.
     """
     rows: list[list[tuple[np.ndarray, str]]] = []
     dataset = as_dataset(images)  # a generator can be read only once

@@ -34,6 +34,9 @@ def write_html(
     Returns:
         The file's path.
 
+    Raises:
+        ValueError: before any work, if the path does not end in .html.
+
     Example:
         >>> hxzoo.report.write_html(model, "photos/", "report.html")
     """

@@ -81,6 +81,12 @@ class Record:
 
     @staticmethod
     def read(folder: Path) -> "Record":
+        """The record in a preset's folder.
+
+        Raises:
+            FileNotFoundError: if the folder is no preset.
+            ValueError: if the record is damaged, or of a newer format.
+        """
         if (content := files.read(folder, RECORD)) is None:
             raise FileNotFoundError(f"{folder} is not a preset: it has no {RECORD}.")
         try:
@@ -97,6 +103,7 @@ class Record:
         )
 
     def to_json(self) -> bytes:
+        """The content of `preset.json`."""
         stored = {"format": FORMAT, **asdict(self)}
         return (json.dumps(stored, indent=2, ensure_ascii=False, default=float) + "\n").encode()
 

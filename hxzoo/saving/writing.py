@@ -28,6 +28,9 @@ def save_to_preset(
         half: store kernels in float16, at half the size. They still load as float32.
         **facts: fields of `Record`, such as `description`, `license` and `accuracy`.
 
+    Returns:
+        The record of the new preset.
+
     Raises:
         FileExistsError: if `folder` holds something other than a preset.
         ValueError: if the model would not load again.
@@ -47,6 +50,8 @@ def save_to_preset(
             contents[WEIGHTS] = _halved(contents[WEIGHTS])
         record = replace(record, checksums={name: checksum(contents[name]) for name in CHECKED})
         files.commit(draft, contents | _documents(record, folder))
+        if not record.sheet:  # it shows the earlier model's images
+            (folder / files.SHEET).unlink(missing_ok=True)
     return record
 
 
@@ -55,6 +60,12 @@ def update_record(folder: Path, record: Record, more: dict[str, bytes] | None = 
 
     Args:
         more: other files, by name, such as a new config for the same weights.
+
+    Returns:
+        The record as it was written.
+
+    Raises:
+        ValueError: if the folder holds other weights than `record` describes.
     """
     more = more or {}
     check_destination(folder)

@@ -68,10 +68,12 @@ class TreeExplanation:
 
     @property
     def class_names(self) -> Sequence[str]:
+        """The tree's."""
         return self.knowledge.class_names
 
     @property
     def has_pixel_maps(self) -> bool:
+        """Whether `pixel_maps`, `contributions` and `weights` can be had."""
         return self._maps is not None
 
     @functools.cached_property
@@ -122,7 +124,11 @@ class TreeExplanation:
         return {s: self._decode(self.symbols[0][row], m) for s, m in self._members(row).items()}
 
     def pixel_maps(self, row: int = 0) -> dict[Symbol, np.ndarray]:
-        """For each symbol of one image, (H, W): each pixel's exact share in its tokens' matches."""
+        """For each symbol of one image, (H, W): each pixel's exact share in its tokens' matches.
+
+        Raises:
+            ValueError: unless `has_pixel_maps`.
+        """
         if self._maps is None:
             raise ValueError(NO_PIXELS)
         if not (members := self._members(row)):

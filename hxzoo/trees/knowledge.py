@@ -67,6 +67,7 @@ class Subtree:
 
     @property
     def leaves(self) -> np.ndarray:
+        """(n,), the leaf of each chain."""
         return self.chains[:, 0]
 
     @property
@@ -108,6 +109,7 @@ class Subtree:
         return "\n".join(map(str, self.atoms))
 
     def to_dict(self) -> dict[str, Any]:
+        """The "atoms", "chains" and "counts", as plain lists."""
         return {
             "atoms": [{**atom._asdict(), "tokens": list(atom.tokens)} for atom in self.atoms],
             "chains": self.chains.tolist(),
@@ -115,6 +117,7 @@ class Subtree:
         }
 
     def to_json(self) -> str:
+        """`to_dict`, as text."""
         return json.dumps(self.to_dict())
 
 
@@ -221,7 +224,11 @@ class Knowledge:
         return self._subtree(counts, [number], self.ascend(leaves)[-1])
 
     def class_number(self, target: int | str) -> int:
-        """The number of a class, from its number or its name."""
+        """The number of a class, from its number or its name.
+
+        Raises:
+            ValueError: if there is no such class.
+        """
         if isinstance(target, str) and target in self.class_names:
             return list(self.class_names).index(target)
         if isinstance(target, int | np.integer) and 0 <= target < len(self.class_names):
@@ -231,6 +238,7 @@ class Knowledge:
         )
 
     def to_json(self) -> str:
+        """All its fields, from which any language can repeat its decisions."""
         values = {field.name: getattr(self, field.name) for field in fields(self)}
         return json.dumps(values, default=np.ndarray.tolist)
 

@@ -60,6 +60,10 @@ class SurrogateTree(keras.Model):
             default the range of the arrays that the tree is fitted on, or else 0–255.
         stored: what `get_config` recorded of the weights' shapes.
 
+    Raises:
+        TypeError: if `teacher` is no Keras model.
+        ValueError: if it has no such layer, and from any method that needs `fit` before it.
+
     Example:
         >>> tree = hxzoo.SurrogateTree(model)
         >>> tree.fit(images, epochs=1)
@@ -183,11 +187,18 @@ class SurrogateTree(keras.Model):
         Args:
             x: images as the teacher takes them, in any form, or the result of `read`.
             y: ignored, like a dataset's labels. The teacher's answers are the targets.
+            batch_size, verbose, callbacks, validation_data: as in Keras.
             epochs: 0 leaves the edges as the geometry alone has them.
             validation_split: the share of the images to hold out, drawn at random.
             steps_per_epoch: by default 80, or more where that makes under 800 in all.
             max_images: the size of the random sample that is used.
             seed: by default one from NumPy's global generator, which Keras's seed sets.
+
+        Returns:
+            Each epoch's "agreement" and "flips", and "val_agreement" if images are held out.
+
+        Raises:
+            ValueError: if the tree was fitted by hxzoo 0.1.
         """
         if self.format_1:
             raise ValueError(
@@ -289,7 +300,11 @@ class SurrogateTree(keras.Model):
         return draw_patches(self, images, symbols, whole("count", count), pixels, seed)
 
     def decode(self, leaves: np.ndarray, shares: np.ndarray | float = 1.0) -> np.ndarray:
-        """Pictures (..., 32, 32, C) in 0–1, of leaves (..., tokens), each painted at its share."""
+        """Pictures (..., 32, 32, C) in 0–1, of leaves (..., tokens), each painted at its share.
+
+        Raises:
+            ValueError: if the tree was made with `decoder=False`.
+        """
         self._require_fit()
         if self.decoder is None:
             raise ValueError("This tree has no pictures: it was made with decoder=False.")
@@ -319,7 +334,12 @@ class SurrogateTree(keras.Model):
     def plot_class(
         self, target: int | str, leaves: int = figures.MAX_LEAVES, images: Images | None = None
     ) -> "Figure":
-        """A class's rule with real patches of `images`; or else its tree as the decoder paints."""
+        """A class's rule with real patches of `images`; or else its tree as the decoder paints.
+
+        Args:
+            target: the class's number or name.
+            leaves: the most that a tree without `images` shows.
+        """
         if images is None:
             return figures.class_figure(
                 self.knowledge, target, self.symbol_pictures(target), leaves
@@ -342,6 +362,7 @@ class SurrogateTree(keras.Model):
 
     @property
     def fitted(self) -> bool:
+        """Whether `fit` has run, here or before it was saved."""
         return self.built and bool(self.token_counts.numpy().any())
 
     def _require_fit(self) -> None:
@@ -378,6 +399,7 @@ class SurrogateTree(keras.Model):
 
     @property
     def pixel_range(self) -> tuple[float, float] | None:
+        """What the teacher takes for black and white, or None for 0 and 255."""
         return self.reader.pixel_range
 
     @pixel_range.setter

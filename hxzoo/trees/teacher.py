@@ -90,10 +90,12 @@ class Cache(NamedTuple):
     layout: Layout
 
     def take(self, rows: slice | np.ndarray) -> "Cache":
+        """That of the images at these rows."""
         return Cache(self.features[rows], self.logits[rows], self.thumbnails[rows], self.layout)
 
     @staticmethod
     def join(parts: Sequence["Cache"]) -> "Cache":
+        """Several caches of one teacher and layer, as one."""
         features, logits, thumbnails, layouts = zip(*parts, strict=True)
         return Cache(*map(np.concatenate, (features, logits, thumbnails)), layouts[0])  # type: ignore[call-arg, arg-type]
 

@@ -64,6 +64,8 @@ def test_an_explanation_is_of_the_decision_and_carries_its_probability_and_flag(
     images = np.concatenate([TEST[0][:29], FOREIGN])
     e, found = model.explain(images), model.assess(images)
     np.testing.assert_array_equal(e.targets[:, 0], found.decisions)
+    assert (found.decisions != found.logits.argmax(1)).any()
+    np.testing.assert_array_equal(hxzoo.contrast(model, images).targets[:, 0], found.decisions)
     rows = np.arange(32), found.decisions
     np.testing.assert_allclose(e.probabilities[:, 0], found.probabilities[rows], atol=2e-3)
     np.testing.assert_allclose(e.contributions.sum((1, 2, 3)), found.logits[rows], atol=1e-2)

@@ -24,3 +24,4 @@ def test_a_sheet_credits_the_images_that_it_shows_and_ends_with_its_weights(smal
 
     model.save_to_preset(tmp_path)
     assert "explanations.jpg" not in (tmp_path / "README.md").read_text("utf-8")
+    assert not (tmp_path / "explanations.jpg").exists()
