@@ -37,6 +37,12 @@ def write_atomically(path: Path, write: Callable[[Path], object]) -> None:
         draft.unlink(missing_ok=True)
 
 
+def write_picture(path: str | os.PathLike[str], save: Callable[[Path], object]) -> None:
+    """`write_atomically`, in the format that the suffix names, or else as PNG."""
+    path = Path(path).expanduser()
+    write_atomically(path.with_suffix(path.suffix or ".png"), save)
+
+
 def write_csv(path: Path, rows: Iterable[Iterable[object]]) -> None:
     """Write UTF-8 that Excel recognises. Text that could run as a formula gets a leading '."""
 

@@ -49,7 +49,8 @@ def jit(
     if NAME == "jax" and not eager:
         function = jax.jit(function)
     elif NAME == "tensorflow" and not eager:
-        function = tf.function(function, autograph=False, jit_compile=on_accelerator())
+        own = functools.partial(function)  # or TensorFlow warns of all programs as one, retraced
+        function = tf.function(own, autograph=False, jit_compile=on_accelerator())
     elif NAME == "torch" and asked and not eager:
         function = whole.program(function)
 
@@ -188,7 +189,8 @@ def holds(variable: keras.Variable, value: Tensor) -> bool:
 
 def constants(tensors: list[Tensor]) -> list[Tensor]:
     """Promise that nothing will write to `tensors`, so that work on them may be kept."""
-    return [*map(torch_winograd.constant, tensors)] if NAME == "torch" else tensors
+    with _exact_inference():
+        return [*map(torch_winograd.constant, tensors)] if NAME == "torch" else tensors
 
 
 def is_concrete(x: Any) -> bool:

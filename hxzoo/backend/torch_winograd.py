@@ -125,10 +125,8 @@ def _by_tiles(
         images = pad(x[first : first + group], (0, 0, 1, right + 1, 1, below + 1))
         tiles = images.unfold(1, 6, 4).unfold(2, 6, 4).permute(4, 5, 0, 1, 2, 3)
         for top in range(0, rows, band):
-            part, place = (
-                tiles[:, :, :, top : top + band],
-                np.s_[first : first + group, top : top + band],
-            )
+            part = tiles[:, :, :, top : top + band]
+            place = np.s_[first : first + group, top : top + band]
             values = _on_both_axes(inward, part).view(36, -1, channels)
             products = _on_both_axes(outward, values @ kernel)
             y[place] = products.view(4, 4, *part.shape[2:5], -1).permute(2, 3, 0, 4, 1, 5)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 
 from hxzoo.data import decoding, dicom
-from hxzoo.data.labels import fold
+from hxzoo.data.labels import first_class, fold
 from hxzoo.data.listing import Listing
 
 _NAMED = 10
@@ -75,7 +75,7 @@ def hold_out(
     Args:
         copies: for each example, the first one with the same image.
     """
-    classes, units = _classes(labels), _units(labels, groups, copies)
+    classes, units = first_class(labels), _units(labels, groups, copies)
     if groups is None:
         held = np.zeros(len(units), bool)
         held[_by_class(classes, seed)] = np.diff(np.floor(np.arange(len(held) + 1) * share + 0.5))
@@ -93,12 +93,8 @@ def folds(
     """The fold of each example."""
     units = _units(labels, groups, copies)
     if groups is None and (units == np.arange(len(units))).all():
-        return np.argsort(_by_class(_classes(labels), seed)) % count
+        return np.argsort(_by_class(first_class(labels), seed)) % count
     return _dealt(labels, units, np.full(count, 1 / count), seed)
-
-
-def _classes(labels: np.ndarray) -> np.ndarray:
-    return labels if labels.ndim == 1 else labels.argmax(axis=1)
 
 
 def _by_class(classes: np.ndarray, seed: int) -> np.ndarray:
@@ -108,7 +104,7 @@ def _by_class(classes: np.ndarray, seed: int) -> np.ndarray:
 
 def _units(labels: np.ndarray, groups: np.ndarray | None, copies: np.ndarray) -> np.ndarray:
     """For each example, the first of all those that must stay with it."""
-    if len(np.unique(copies)) <= len(np.unique(_classes(labels))):  # no split could avoid copies
+    if len(np.unique(copies)) <= len(np.unique(first_class(labels))):  # no split could avoid copies
         copies = np.arange(len(copies))
     if groups is None:
         return copies

@@ -92,10 +92,8 @@ def load(
         "mask_column": mask_column if masks is None else False,
     }
     if isinstance(source, str | os.PathLike):
-        found, split = (
-            sources.find(source, split, label_columns, **choices),
-            split or Path(source).stem,
-        )
+        found = sources.find(source, split, label_columns, **choices)
+        split = split or Path(source).stem
     elif split:
         raise ValueError(f"Arrays, lists and streams have no splits. Received: {split=}")
     else:
@@ -182,11 +180,10 @@ def image_batches(
             yield from resize_batch(as_images(part), size) if pixels else [part]
             continue
         black, white = (0, 255) if pixels else pixel_range
+        step = (white - black) / 255
         for batch in part.for_inference(size).images(description):
             for small in resize_batch(batch, size):
-                yield (
-                    small if (black, white) == (0, 255) else black + small * ((white - black) / 255)
-                )
+                yield small if (black, white) == (0, 255) else black + small * step
 
 
 def image_parts(x: Images, levels: Levels | None = None) -> Iterator[np.ndarray | Dataset]:

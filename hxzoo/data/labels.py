@@ -41,6 +41,11 @@ def as_rows(labels: np.ndarray, num_classes: int) -> np.ndarray:
     return labels if labels.ndim == 2 else (labels[:, None] == np.arange(num_classes)).astype("f4")
 
 
+def first_class(labels: np.ndarray) -> np.ndarray:
+    """Each example's class; its first, where it has several."""
+    return labels if labels.ndim == 1 else labels.argmax(axis=1)
+
+
 def class_counts(labels: np.ndarray, num_classes: int) -> np.ndarray:
     """How many examples have each class."""
     return (

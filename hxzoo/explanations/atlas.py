@@ -23,6 +23,7 @@ from hxzoo.graph.inference import compiled, in_passes
 from hxzoo.graph.walk import layers, tap, up_to
 from hxzoo.layers import mode
 from hxzoo.ops import epsilon
+from hxzoo.storage import write_picture
 from hxzoo.typing import Images, Targets, Tensor
 
 if TYPE_CHECKING:
@@ -98,7 +99,7 @@ class Atlas:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write `plot()` to a file, in the format that its suffix names."""
-        self.plot().savefig(path)
+        write_picture(path, self.plot().savefig)
 
     def _repr_html_(self) -> str:
         part = self[:_UNITS_SHOWN]

@@ -5,7 +5,6 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
 from numbers import Real
-from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
@@ -17,7 +16,7 @@ from hxzoo.drawing.explanations import MAX_PANELS, Panel, on_white, percent, pic
 from hxzoo.drawing.notebook import notebook_html
 from hxzoo.explanations import colour
 from hxzoo.ops import epsilon
-from hxzoo.storage import write_atomically
+from hxzoo.storage import write_picture
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -202,8 +201,7 @@ class Explanation:
         self, path: str | os.PathLike[str], size: int | None = None, scale: Scale = "shared"
     ) -> None:
         """Write `plot(size, scale)` to a file, in the format that its suffix names."""
-        path = Path(path).expanduser()
-        write_atomically(path.with_suffix(path.suffix or ".png"), self.plot(size, scale).savefig)
+        write_picture(path, self.plot(size, scale).savefig)
 
     def _repr_html_(self) -> str | None:
         """In a notebook, the figure of the first few inputs and targets."""

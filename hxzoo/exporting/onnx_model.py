@@ -73,11 +73,8 @@ def write(model: Classifier, path: Path, explain: bool, targets: bool, probabili
         outputs.append(op.output("weights", to_keras(op, weights, graph.start), *size, 6))
     if probabilities:
         if calibration := model.reliability.calibration:
-            logits = op(
-                "Add",
-                op("Mul", logits, float(calibration.scale)),
-                np.array(calibration.offsets, float),
-            )
+            scaled = op("Mul", logits, float(calibration.scale))
+            logits = op("Add", scaled, np.array(calibration.offsets, float))
         link = op("Softmax" if model.exclusive else "Sigmoid", logits)
         outputs.append(op.output("probabilities", link, model.num_classes))
     proto = helper.make_model_gen_version(

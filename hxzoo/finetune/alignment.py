@@ -51,7 +51,7 @@ def misalignment(weights: Tensor, encoded: Tensor) -> Tensor:
     size = ops.stop_gradient(ops.max(ops.abs(weights), whole, keepdims=True))
     weights = weights / (size + epsilon.KERNEL)
     norms = _norm(weights, -1)
-    near = ops.average_pool(ops.stop_gradient(norms), _BLUR, 1, "same", "channels_last")
+    near = _blurred(ops.stop_gradient(norms))
     shown, wanted = (x[..., :3] - x[..., 3:] for x in (weights, near * encoded))
     shape = (
         ops.sum(shown * wanted, whole, keepdims=True) / _norm(shown, whole) / _norm(wanted, whole)
@@ -69,6 +69,19 @@ def stray_evidence(evidence: Tensor, rows: Tensor) -> Tensor:
     """
     absent = ops.cast(rows == 0, evidence.dtype)[:, None, None]
     return ops.mean(ops.relu(evidence + _MARGIN) * absent, axis=(1, 2, 3))
+
+
+def _blurred(sizes: Tensor) -> Tensor:
+    """The mean of the positive `sizes` around each pixel.
+
+    "Same" pooling would divide by a constant, which takes XLA seconds to fold, and which it logs
+    as an error.
+    """
+    both = ops.concatenate([sizes, ops.sign(sizes)], axis=-1)
+    both = ops.pad(both, [(0, 0), *[(_BLUR // 2, _BLUR // 2)] * 2, (0, 0)])
+    for box in (_BLUR, 1), (1, _BLUR):
+        both = ops.average_pool(both, box, 1, "valid", "channels_last")
+    return both[..., :1] / both[..., 1:]
 
 
 def _norm(x: Tensor, axis: int | tuple[int, ...]) -> Tensor:

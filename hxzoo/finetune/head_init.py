@@ -17,7 +17,7 @@ from hxzoo import data
 from hxzoo.backend.hooks import to_numpy
 from hxzoo.data import distribution
 from hxzoo.data.images import Size
-from hxzoo.data.labels import as_labels, as_rows
+from hxzoo.data.labels import as_labels, as_rows, first_class
 from hxzoo.finetune.objective import SigmoidCrossentropy
 from hxzoo.graph.inference import compiled
 from hxzoo.ops import epsilon
@@ -103,10 +103,8 @@ def initialise(
 
 
 def _classes(labels: np.ndarray) -> np.ndarray:
-    """Each example's class; its first, where it has several. One logit tells two classes."""
-    if labels.ndim == 1:
-        return labels
-    return labels.argmax(axis=1) if labels.shape[1] > 1 else (labels[:, 0] >= 0.5).astype(int)
+    """Each example's `first_class`. One logit tells two classes."""
+    return (labels[:, 0] >= 0.5).astype(int) if labels.shape[1:] == (1,) else first_class(labels)
 
 
 def _ridge(x: np.ndarray, targets: np.ndarray, shares: np.ndarray) -> np.ndarray:

@@ -99,11 +99,8 @@ class OnProbabilities(keras.Metric):
             y_true, config = target_rows(y_true, y_pred), self.metric.get_config()
             by_class = config.get("class_id") is not None or config.get("multi_label")
             by_class = by_class or config.get("top_k") or config.get("average")
-            if (
-                numbers
-                and width == 2
-                and not (by_class or "Categorical" in type(self.metric).__name__)
-            ):
+            by_class = by_class or "Categorical" in type(self.metric).__name__
+            if numbers and width == 2 and not by_class:
                 y_true, chances = y_true[:, 1:], chances[:, 1:]
         self.metric.update_state(y_true, chances, sample_weight=sample_weight)
 

@@ -7,6 +7,7 @@ copy that the kernels were assembled from, and then computes on that copy alone.
 import functools
 import math
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import keras
@@ -65,17 +66,12 @@ def _is_pure(layer: keras.Layer) -> bool:
     return ours and not isinstance(layer, keras.layers.Lambda)
 
 
+@dataclass(frozen=True)
 class _Program:
     """A function, known by its key."""
 
-    def __init__(self, key: Hashable, function: Callable[..., Any]) -> None:
-        self.key, self.function = key, function
-
-    def __hash__(self) -> int:
-        return hash(self.key)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Program) and other.key == self.key
+    key: Hashable
+    function: Callable[..., Any] = field(compare=False)
 
 
 class _State(NamedTuple):

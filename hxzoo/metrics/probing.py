@@ -9,6 +9,7 @@ from hxzoo import layers
 from hxzoo.arguments import whole
 from hxzoo.data import Dataset
 from hxzoo.data.inputs import as_dataset, image_batches
+from hxzoo.data.labels import first_class
 from hxzoo.graph.inference import compiled, in_passes, pass_size
 from hxzoo.graph.walk import operations
 from hxzoo.models import Classifier
@@ -44,8 +45,7 @@ def labelled(images: Images) -> Dataset:
 
 def class_numbers(dataset: Dataset) -> np.ndarray:
     """Each example's class; its first, where it has several."""
-    labels = np.asarray(labelled(dataset).labels)
-    return labels if labels.ndim == 1 else labels.argmax(axis=1)
+    return first_class(np.asarray(labelled(dataset).labels))
 
 
 def as_seen(model: keras.Model, images: Images) -> np.ndarray:

@@ -75,17 +75,8 @@ def DenseNet(
     backbone = keras.Model(images, x, name="densenet")
     # Adam, since 120 orthogonalisations would take a third of a CPU step
     recipe = Recipe(learning_rate=0.02, rates={}, adam="")
-    model = Classifier(
-        backbone,
-        num_classes,
-        class_names,
-        None,
-        b,
-        max_out,
-        temperature,
-        parts.dtype,
-        recipe=recipe,
-    )
+    head = b, max_out, temperature, parts.dtype
+    model = Classifier(backbone, num_classes, class_names, None, *head, recipe=recipe)
     model.compile()
     return model
 

@@ -85,10 +85,8 @@ def _patches(x: Tensor, window: Window) -> Tensor:
         size, stride, length = window.size[axis - 1], window.strides[axis - 1], x.shape[axis]
         if window.padding == "same":
             zeros = max((length - 1) // stride * stride + size - length, 0)
-            x = ops.pad(
-                x,
-                [(zeros // 2, zeros - zeros // 2) if a == axis else (0, 0) for a in range(x.ndim)],
-            )
+            margin = zeros // 2, zeros - zeros // 2
+            x = ops.pad(x, [margin if a == axis else (0, 0) for a in range(x.ndim)])
         stop = x.shape[axis] - size + 1
         taps = [x[(*[slice(None)] * axis, slice(i, stop + i, stride))] for i in range(size)]
         x = ops.concatenate(taps, axis=-1)

@@ -16,6 +16,7 @@ from hxzoo.backend.hooks import to_numpy
 from hxzoo.drawing.notebook import notebook_html
 from hxzoo.explanations.checks import explains_pixels
 from hxzoo.manifolds.vectors import norm
+from hxzoo.storage import write_picture
 from hxzoo.trees import figures
 from hxzoo.trees.knowledge import Knowledge, Subtree, Symbol
 from hxzoo.typing import Images, Path, Shape, Tensor
@@ -151,7 +152,7 @@ class TreeExplanation:
 
     def save(self, path: Path, row: int = 0) -> None:
         """Write `plot(row)` to a file, in the format that its suffix names."""
-        self.plot(row).savefig(path)
+        write_picture(path, self.plot(row).savefig)
 
 
 class _Matches(keras.Layer):

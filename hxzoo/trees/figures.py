@@ -24,10 +24,8 @@ def tree_figure(
 def class_figure(
     knowledge: Knowledge, target: int | str, pictures: Mapping[Symbol, np.ndarray], leaves: int
 ) -> Any:
-    subtree, name = (
-        knowledge.class_tree(target),
-        knowledge.class_names[knowledge.class_number(target)],
-    )
+    subtree = knowledge.class_tree(target)
+    name = knowledge.class_names[knowledge.class_number(target)]
     if not pictures:
         raise ValueError(f"The rule of class {name!r} cites no symbol, so it has no tree.")
     whole = np.sum([picture for symbol, picture in pictures.items() if not symbol.level], axis=0)

@@ -197,9 +197,8 @@ class Knowledge:
         """How often the training images of a class hold a symbol, and how often all others do."""
         number, shares = self.class_number(target), self.occurrences(symbol)
         sizes = self.class_counts.sum(axis=1) * (np.arange(len(shares)) != number)
-        return Occurrence(*shares[number].tolist()), Occurrence(
-            *(sizes @ shares / max(sizes.sum(), 1)).tolist()
-        )
+        elsewhere = sizes @ shares / max(sizes.sum(), 1)
+        return Occurrence(*shares[number].tolist()), Occurrence(*elsewhere.tolist())
 
     def tree(self) -> Subtree:
         """The knowledge tree: every chain that a training image took."""

@@ -29,10 +29,8 @@ class Projection(Stored):
 
     def __init__(self, channels: int, width: int) -> None:
         super().__init__("modulation")
-        self.kernel, self.bias = (
-            self.store("kernel", (channels, width)),
-            self.store("bias", (width,)),
-        )
+        self.kernel = self.store("kernel", (channels, width))
+        self.bias = self.store("bias", (width,))
 
     def call(self, features: Tensor) -> Tensor:
         return ops.matmul(features, self.kernel) + self.bias

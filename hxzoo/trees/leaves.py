@@ -132,12 +132,8 @@ def locality(
     a, b = rng.integers(len(images), size=(2, 50 * trials[1]))
     token = rng.integers(symbols.shape[1], size=len(a))
     differ = (classes[a] != classes[b]) & (symbols[a, token] != symbols[b, token])
-    kept, grid, near, decided = (
-        np.flatnonzero(differ)[: trials[1]],
-        math.isqrt(symbols.shape[1]),
-        0,
-        0,
-    )
+    kept, grid = np.flatnonzero(differ)[: trials[1]], math.isqrt(symbols.shape[1])
+    near = decided = 0
     for start in range(0, len(kept), 50):
         if start >= trials[0] and abs(near - limit * decided) >= 1.5 * math.sqrt(decided):
             break
@@ -147,9 +143,8 @@ def locality(
             for side, line in zip(images.shape[1:3], np.divmod(place, grid), strict=True)
         )
         inside = (rows[:, :, None] & columns[:, None])[..., None]
-        found = symbols_of(np.where(inside, images[first], images[second]))[
-            range(len(place)), place
-        ]
+        mixed = np.where(inside, images[first], images[second])
+        found = symbols_of(mixed)[range(len(place)), place]
         follows = [int(np.sum(found == symbols[source, place])) for source in (first, second)]
         near, decided = near + follows[0], decided + sum(follows)
     return near / max(decided, 1), decided

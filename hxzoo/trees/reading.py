@@ -47,13 +47,9 @@ class Reader:
     ) -> Iterator[np.ndarray]:
         """Float32 batches (B, H, W, C). Arrays keep their values, and files get `pixel_range`."""
         ours = isinstance(self.teacher, Classifier)
-        span, levels = (
-            pixel_range or self.pixel_range or (0, 255),
-            getattr(self.teacher, "levels", None),
-        )
-        for batch in inputs.image_batches(
-            images, self.image_size, description, ours, span, levels=levels
-        ):
+        span = pixel_range or self.pixel_range or (0, 255)
+        levels = getattr(self.teacher, "levels", None)
+        for batch in inputs.image_batches(images, self.image_size, description, ours, span, levels):
             if batch.ndim not in (3, 4) or (batch.ndim == 3 and batch.shape[-1] in (1, 3)):
                 raise ValueError(
                     "Images must have shape (batch, height, width[, channels]). For one image, "

@@ -21,7 +21,7 @@ def test_fused_bfloat16_kernels_agree_with_float32(monkeypatch, recwarn):
     )
     exact.build((None, 16)), fast.build((None, 16))
     fast.set_weights(exact.get_weights())
-    fusion._compiled.cache_clear()
+    fusion._kernel.cache_clear()
     ran, compile_ = set(), torch.compile
 
     def counted(function, **options):

@@ -157,3 +157,11 @@ def test_a_backbone_without_an_encoding():
     model.compile()
     model.fit(grey, [0, 1, 0, 1], verbose=0)
     assert fresh(model, grey).shape == (4, 2)
+
+
+@pytest.mark.only_on("tensorflow")
+def test_several_batch_sizes_bring_no_warning_of_retracing(small_model, caplog):
+    model = small_model()
+    for count in (1, 2, 4, 8, 16, 32):
+        model.predict(np.full((count, 16, 16, 3), 100, "uint8"))
+    assert "retracing" not in caplog.text
