@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -27,15 +28,17 @@ elif NAME == "torch":
     # Without one, each pass would return its activations to the system, and fault them in again.
     np.empty(2**25 - 2**16, "uint8")
 
-reshape = torch.reshape if NAME == "torch" else keras.ops.reshape
-"""Of a backend tensor. On torch, Keras's checks take longer than a small layer's arithmetic."""
+# For backend tensors of one dtype. On torch, Keras's checks take longer than a small layer's sums.
+_OPS: Any = torch if NAME == "torch" else keras.ops
+reshape, matmul, maximum, rsqrt = _OPS.reshape, _OPS.matmul, _OPS.maximum, _OPS.rsqrt
+shape = operator.attrgetter("shape") if NAME == "torch" else keras.ops.shape
 
 register = keras.saving.register_keras_serializable(package="hxzoo")
 
 
 def cast(x: Tensor, dtype: Any) -> Tensor:
     """`keras.ops.cast` of a backend tensor, without its checks where there is nothing to do."""
-    return x if x.dtype == dtype else keras.ops.cast(x, dtype)
+    return x if x.dtype == dtype or str(x.dtype) == f"torch.{dtype}" else keras.ops.cast(x, dtype)
 
 
 def jit(

@@ -59,25 +59,30 @@ def tap(
         >>> maps = {}
         >>> logits = hxzoo.graph.tap(model, images, lambda x, _, y: maps.update({x.name: y}))
     """
+    return _enter(watch, model, inputs, training=False)
 
-    def visit(operation: keras.Operation, *args: Any, **kwargs: Any) -> Any:
-        if isinstance(operation, keras.Layer):
-            kwargs = kwargs | {"training": kwargs.get("training") or False}
-        outputs = enter(operation, *args, **kwargs)
-        replacement = watch(operation, [*args, *kwargs.values()][0], outputs)
-        return outputs if replacement is None else replacement
 
-    def enter(operation: keras.Operation, *args: Any, **kwargs: Any) -> Any:
-        if has_graph(operation):
-            return _run_level(operation, args[0] if args else kwargs["inputs"], visit)
-        symbolic = any(isinstance(x, keras.KerasTensor) for x in keras.tree.flatten(args))
-        if symbolic or not isinstance(operation, keras.Model) or not operation.built:
-            return operation(*args, **kwargs)
-        if "training" not in inspect.signature(operation.call).parameters:
-            del kwargs["training"]
-        return type(operation).call(_View(operation, visit), *args, **kwargs)
+# As closures these two would form a cycle, which keeps all that `watch` holds until a collection.
 
-    return enter(model, inputs, training=False)
+
+def _visit(watch: Visit, operation: keras.Operation, *args: Any, **kwargs: Any) -> Any:
+    if isinstance(operation, keras.Layer):
+        kwargs = kwargs | {"training": kwargs.get("training") or False}
+    outputs = _enter(watch, operation, *args, **kwargs)
+    replacement = watch(operation, [*args, *kwargs.values()][0], outputs)
+    return outputs if replacement is None else replacement
+
+
+def _enter(watch: Visit, operation: keras.Operation, *args: Any, **kwargs: Any) -> Any:
+    visit = functools.partial(_visit, watch)
+    if has_graph(operation):
+        return _run_level(operation, args[0] if args else kwargs["inputs"], visit)
+    symbolic = any(isinstance(x, keras.KerasTensor) for x in keras.tree.flatten(args))
+    if symbolic or not isinstance(operation, keras.Model) or not operation.built:
+        return operation(*args, **kwargs)
+    if "training" not in inspect.signature(operation.call).parameters:
+        del kwargs["training"]
+    return type(operation).call(_View(operation, visit), *args, **kwargs)
 
 
 def up_to(model: keras.Model, name: str) -> keras.Model:

@@ -45,7 +45,7 @@ def unit_kernel(kernel: Tensor, max_out: int, groups: int, dtype: str) -> Tensor
     """
     columns = hooks.reshape(kernel, (-1, kernel.shape[-1]))
     squares = hooks.with_derivative(_column_squares, _squares_derivative)(columns)
-    columns = ops.cast(columns * ops.rsqrt(squares + epsilon.KERNEL), dtype)
+    columns = hooks.cast(columns * hooks.rsqrt(squares + epsilon.KERNEL), dtype)
     if max_out > 1:
         candidates = hooks.reshape(columns, (columns.shape[0] * groups, -1, max_out))
         columns = ops.transpose(candidates, (0, 2, 1))
@@ -64,7 +64,7 @@ def bcos(
 ) -> Tensor:
     """Apply a `unit_kernel` with F · max_out columns to `x` (B, *spatial, C), giving F channels."""
     y = convolve(x, kernel, window)
-    shape = (*ops.shape(y)[:-1], y.shape[-1] // max_out)
+    shape = (*hooks.shape(y)[:-1], y.shape[-1] // max_out)
     y = hooks.reshape(y, (-1, y.shape[-1] // window.groups))  # a row for each patch
     if b == 1:
         return hooks.reshape(_best(y, max_out) * scale, shape)
@@ -90,7 +90,7 @@ def partly_bcos(
     y = convolve(x, kernel, window)
     rows = hooks.reshape(y, (-1, y.shape[-1] // window.groups))
     factor = _factor(rows, _inverse_norms(x, window, "true"), b, scale)
-    return hooks.reshape(rows * ops.exp(share * ops.log(factor + epsilon.COSINE)), ops.shape(y))
+    return hooks.reshape(rows * ops.exp(share * ops.log(factor + epsilon.COSINE)), hooks.shape(y))
 
 
 def _inverse_norms(x: Tensor, window: Window, gradient: Gradient) -> Tensor:
@@ -98,13 +98,13 @@ def _inverse_norms(x: Tensor, window: Window, gradient: Gradient) -> Tensor:
     dtype = keras.backend.standardize_dtype(x.dtype)
     wide = "float64" if dtype == "float64" else "float32"
     rows = hooks.reshape(x, (-1, x.shape[-1] // window.groups))
-    rows = ops.cast(rows, wide) if dtype == "float16" else rows  # squares would overflow
+    rows = hooks.cast(rows, wide) if dtype == "float16" else rows  # squares would overflow
     if gradient in ("true", "nested"):
         squares = hooks.with_derivative(_row_squares, _squares_derivative, fuse=False)(rows)
     else:
         squares = _row_squares(ops.stop_gradient(rows))
-    squares = hooks.reshape(ops.cast(squares, wide), (*ops.shape(x)[:-1], window.groups))
-    return ops.rsqrt(hooks.reshape(window_sums(squares, window), (-1, 1)) + epsilon.PATCH)
+    squares = hooks.reshape(hooks.cast(squares, wide), (*hooks.shape(x)[:-1], window.groups))
+    return hooks.rsqrt(hooks.reshape(window_sums(squares, window), (-1, 1)) + epsilon.PATCH)
 
 
 def _row_squares(x: Tensor) -> Tensor:
@@ -162,7 +162,7 @@ def _factor(y: Tensor, inverse_norm: Tensor, b: float, scale: float) -> Tensor:
         factor = abs(y)
         factor *= hooks.cast(inverse_norm if scale == 1 else inverse_norm * scale, y.dtype)
         return factor
-    return (ops.abs(y) * ops.cast(inverse_norm, y.dtype) + epsilon.COSINE) ** (b - 1) * scale
+    return (ops.abs(y) * hooks.cast(inverse_norm, y.dtype) + epsilon.COSINE) ** (b - 1) * scale
 
 
 def _candidates(y: Tensor, max_out: int) -> list[Tensor]:
@@ -171,7 +171,7 @@ def _candidates(y: Tensor, max_out: int) -> list[Tensor]:
 
 
 def _best(y: Tensor, max_out: int) -> Tensor:
-    return functools.reduce(ops.maximum, _candidates(y, max_out)) if max_out > 1 else y
+    return functools.reduce(hooks.maximum, _candidates(y, max_out)) if max_out > 1 else y
 
 
 def _route(values: Tensor, y: Tensor, max_out: int) -> Tensor:
@@ -179,6 +179,8 @@ def _route(values: Tensor, y: Tensor, max_out: int) -> Tensor:
     candidates, shares = _candidates(y, max_out), []
     while len(candidates) > 1:
         last = candidates.pop()
-        shares.append(values * ops.cast(last > functools.reduce(ops.maximum, candidates), y.dtype))
+        shares.append(
+            values * hooks.cast(last > functools.reduce(hooks.maximum, candidates), y.dtype)
+        )
         values = values - shares[-1]
     return ops.concatenate([values, *shares[::-1]], axis=1) if shares else values

@@ -60,7 +60,8 @@ def convolve(x: Tensor, kernel: Tensor, window: Window, direct: bool = False) ->
     if math.prod(window.size) == 1 and window.groups == 1:
         if math.prod(window.strides) > 1:
             x = x[(slice(None), *(slice(None, None, stride) for stride in window.strides))]
-        return ops.matmul(x, ops.reshape(kernel, kernel.shape[-2:]))
+        own = ops if direct else hooks
+        return own.matmul(x, own.reshape(kernel, kernel.shape[-2:]))
     thin = x.shape[-1] <= _THIN and window.groups == 1 and math.prod(kernel.shape[-2:]) > 1
     if thin and max(window.strides) > 1 and hooks.strides_are_slow():
         return ops.matmul(_patches(x, window), ops.reshape(kernel, (-1, kernel.shape[-1])))

@@ -1,6 +1,8 @@
 """`predict` and `explain` give what a direct call gives, whatever has happened to the model."""
 
+import gc
 import threading
+import weakref
 
 import keras
 import numpy as np
@@ -165,3 +167,19 @@ def test_several_batch_sizes_bring_no_warning_of_retracing(small_model, caplog):
     for count in (1, 2, 4, 8, 16, 32):
         model.predict(np.full((count, 16, 16, 3), 100, "uint8"))
     assert "retracing" not in caplog.text
+
+
+def test_a_tap_frees_what_it_saw_without_a_collection(small_model):
+    class Watch:
+        def __call__(self, *call):
+            return None
+
+    model, watch = small_model(), Watch()
+    alive = weakref.ref(watch)
+    gc.disable()
+    try:
+        hxzoo.graph.tap(model, keras.ops.ones((1, 16, 16, 3)), watch)
+        del watch
+        assert alive() is None
+    finally:
+        gc.enable()
