@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from peer import import_bcos
+from peer import DEFAULT_PRESET, import_bcos
 
 _RNG = np.random.default_rng(0)
 
@@ -15,7 +15,7 @@ def size_tasks() -> dict[Any, Any]:
 
     tasks = {}
     for batch, side in ((1, 32), (64, 32), (1, 160), (64, 160), (1, 512)):
-        model = hxzoo.from_preset("phbcos_resnet_tiny_n3_imagenette", image_size=side)
+        model = hxzoo.from_preset(DEFAULT_PRESET, num_classes=10, image_size=side)
         model.recipe.alignment = 0
         images = _RNG.integers(0, 256, (batch, side, side, 3), "uint8")
         row = f"batch {batch}, {side} px"

@@ -5,11 +5,13 @@ from dataclasses import replace
 
 import keras
 import numpy as np
+from keras import ops
 
 from hxzoo import data
 from hxzoo.backend import private
 from hxzoo.finetune.examples import Examples
 from hxzoo.graph.inference import compiled
+from hxzoo.graph.walk import tap
 from hxzoo.typing import Tensor
 
 _MOST_BYTES = 2**30
@@ -32,7 +34,7 @@ def with_maps(model: keras.Model, examples: Examples, verbose: object) -> Exampl
     """The examples with the backbone's feature maps (B, h, w, C), and the head's features."""
 
     def both(images: Tensor) -> list[Tensor]:
-        maps = model.backbone(images, training=False)
+        maps = tap(model.backbone, ops.cast(images, "float32"))
         return [maps, model.head.features(maps, images)]
 
     run = compiled(model, "frozen", both)

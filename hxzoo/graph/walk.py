@@ -46,9 +46,13 @@ def run(model: keras.Model, inputs: Any, visit: Visit) -> Any:
 
 
 def tap(
-    model: keras.Model, inputs: Tensor, watch: Callable[[Any, Any, Any], Tensor | None]
+    model: keras.Model,
+    inputs: Tensor,
+    watch: Callable[[Any, Any, Any], Tensor | None] = lambda *_: None,
 ) -> Tensor:
     """Run any model in inference mode, and show `watch` each call. The model is left untouched.
+
+    It needs less memory than a direct call, as it keeps no activation past its last use.
 
     Args:
         watch: takes a layer, nested model or op, its first argument, and its output. What it

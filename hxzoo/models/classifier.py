@@ -4,6 +4,7 @@ import copy
 import warnings
 from collections import UserDict
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, Protocol
 
 import keras
@@ -23,7 +24,7 @@ from hxzoo.finetune import compiling, fitting
 from hxzoo.finetune.examples import Examples
 from hxzoo.finetune.recipe import Recipe
 from hxzoo.graph.inference import compiled, in_passes, pass_size
-from hxzoo.graph.walk import operations
+from hxzoo.graph.walk import operations, tap
 from hxzoo.layers import mode
 from hxzoo.models import measuring
 from hxzoo.models.head import Head
@@ -408,7 +409,9 @@ class Classifier(keras.Model):
                 x = inputs.as_dataset(x).with_levels(self.levels).for_inference(self.image_size)
             with distribution.whole_batches():
                 return super().predict(x, batch_size, verbose, steps, callbacks)
-        run = compiled(self, "predict", lambda images: self(images, training=False))
+        ours = type(self) is Classifier and self.encoding is not None and not self.pending
+        call = partial(tap, self) if ours else partial(self, training=False)
+        run = compiled(self, ("predict", ours), call)
         return self.passes(run, x, batch_size, "Predicting" if verbose else None)[0]
 
     @property
