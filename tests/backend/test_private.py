@@ -61,3 +61,11 @@ def test_torchs_names():
     with pytest.raises(Exception) as caught:
         torch.compile(lambda x: x + 1, backend=broken)(torch.ones(2))
     assert isinstance(caught.value, private.compiler_error())
+
+
+def test_a_graph_runs_in_order_and_keeps_a_value_until_its_last_use():
+    x = keras.Input((2,))
+    double = keras.layers.Rescaling(2)(x)
+    model = keras.Model(x, {"early": double, "late": keras.layers.Rescaling(3)(double) + double})
+    found = private.run_graph(model, keras.ops.ones((1, 2)), lambda op, *a, **k: op(*a, **k))
+    assert {name: float(value[0, 0]) for name, value in found.items()} == {"early": 2, "late": 8}

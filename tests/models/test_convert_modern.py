@@ -4,10 +4,10 @@ import keras
 import numpy as np
 import pytest
 from keras import layers
-from keras.src.applications import convnext, efficientnet, mobilenet_v3
 from oracle import assert_close
 
 import hxzoo
+from benchmarks.conversion import convnext, efficientnet, mobilenet_v3
 
 pytestmark = pytest.mark.only_on("torch")
 IMAGES = np.random.default_rng(0).uniform(0, 255, (8, 32, 32, 3)).astype("float32")
