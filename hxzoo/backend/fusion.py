@@ -28,11 +28,14 @@ class _WithDerivative(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, step: tuple[Any, ...], *inputs: torch.Tensor) -> torch.Tensor:
         ctx.step = step
+        ctx.set_materialize_grads(False)
         ctx.save_for_backward(*inputs)
         return _call(step[0], step, *inputs)
 
     @staticmethod
-    def backward(ctx: Any, upstream: torch.Tensor) -> tuple[Any, ...]:
+    def backward(ctx: Any, upstream: torch.Tensor | None) -> tuple[Any, ...]:
+        if upstream is None:
+            return (None,) * len(ctx.needs_input_grad)
         gradients = _call(ctx.step[1], ctx.step, upstream, *ctx.saved_tensors)
         return None, *(gradients if isinstance(gradients, tuple) else [gradients])
 
@@ -43,7 +46,7 @@ def _call(function: Callable[..., Any], step: tuple[Any, ...], *inputs: torch.Te
     slow = fuse and x.dtype == torch.bfloat16 and x.is_cpu and not torch.compiler.is_compiling()
     traced = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs)
     wrapped = slow and (private.is_vmapped(x) or get_proxy_mode() is not None)
-    if slow and x.numel() >= _WORTH_IT and not (traced or wrapped):
+    if slow and max(tensor.numel() for tensor in inputs) >= _WORTH_IT and not (traced or wrapped):
         function, inputs = _kernel(function), tuple(t.detach().contiguous() for t in inputs)
     return function(*inputs, *constants)
 

@@ -10,7 +10,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from hxzoo.backend import winograd
+from hxzoo.backend import private, winograd
 from hxzoo.typing import Tensor
 
 NAME = keras.backend.backend()
@@ -22,7 +22,7 @@ elif NAME == "tensorflow":
 elif NAME == "torch":
     import torch
 
-    from hxzoo.backend import fusion, torch_winograd, whole
+    from hxzoo.backend import fusion, torch_products, torch_winograd, whole
 
     # glibc keeps freed memory in proportion to the largest block that it has seen, up to 32 MiB.
     # Without one, each pass would return its activations to the system, and fault them in again.
@@ -30,7 +30,9 @@ elif NAME == "torch":
 
 # For backend tensors of one dtype. On torch, Keras's checks take longer than a small layer's sums.
 _OPS: Any = torch if NAME == "torch" else keras.ops
-reshape, matmul, maximum, rsqrt = _OPS.reshape, _OPS.matmul, _OPS.maximum, _OPS.rsqrt
+reshape, maximum, rsqrt = _OPS.reshape, _OPS.maximum, _OPS.rsqrt
+einsum, swapaxes, total = _OPS.einsum, _OPS.swapaxes, _OPS.sum
+matmul = torch_products.matmul if NAME == "torch" else keras.ops.matmul
 shape = operator.attrgetter("shape") if NAME == "torch" else keras.ops.shape
 
 register = keras.saving.register_keras_serializable(package="hxzoo")
@@ -39,6 +41,28 @@ register = keras.saving.register_keras_serializable(package="hxzoo")
 def cast(x: Tensor, dtype: Any) -> Tensor:
     """`keras.ops.cast` of a backend tensor, without its checks where there is nothing to do."""
     return x if x.dtype == dtype or str(x.dtype) == f"torch.{dtype}" else keras.ops.cast(x, dtype)
+
+
+def length(x: Tensor) -> Tensor:
+    """The Euclidean norm of all of a tensor's values."""
+    return torch.linalg.vector_norm(x) if NAME == "torch" else keras.ops.norm(reshape(x, (-1,)))
+
+
+def workspace(variable: keras.Variable) -> Tensor:
+    """The value of a variable that is about to be assigned. On torch it may be changed in place."""
+    if NAME != "torch":
+        return keras.ops.convert_to_tensor(variable)
+    return variable.value.detach().clone() if private.is_stateless() else variable.value.detach()
+
+
+def towards(x: Tensor, target: Tensor, share: float) -> Tensor:
+    """`x` moved a share of the way to `target`: in place on torch."""
+    return x.lerp_(target, share) if NAME == "torch" else x + (target - x) * share
+
+
+def add_product(x: Tensor, first: Tensor, second: Tensor) -> Tensor:
+    """x + first · second: in place on torch."""
+    return x.addcmul_(first, second) if NAME == "torch" else x + first * second
 
 
 def jit(
@@ -152,14 +176,21 @@ def with_derivative(
 
     Args:
         derivative: of `(upstream, *inputs, *constants)`, or None if nothing will ask for one.
+            It may give None for an input.
         fuse: both are element-wise chains, worth compiling where the backend does not by itself.
     """
     if NAME == "torch":
         return functools.partial(fusion.apply, (function, derivative, constants, fuse))
 
     def both(*inputs: Tensor) -> tuple[Tensor, Any]:
-        value = function(*inputs, *constants)
-        return value, derivative and (lambda upstream: derivative(upstream, *inputs, *constants))
+        def backward(upstream: Tensor) -> Any:
+            found = derivative and derivative(upstream, *inputs, *constants)
+            if not isinstance(found, tuple):
+                return found
+            pairs = zip(found, inputs, strict=True)
+            return tuple(keras.ops.zeros_like(x) if to_x is None else to_x for to_x, x in pairs)
+
+        return function(*inputs, *constants), backward
 
     return keras.ops.custom_gradient(both) if derivative else lambda *inputs: both(*inputs)[0]
 
@@ -170,6 +201,14 @@ def quick_3x3(x: Tensor, kernel: Tensor) -> Tensor | None:
         return torch_winograd.convolve(x, kernel) if torch_winograd.pays(x, kernel) else None
     pays = NAME == "jax" and not on_accelerator() and winograd.pays(x, kernel)
     return winograd.convolve(x, kernel) if pays else None
+
+
+def quicken(layer: keras.Operation) -> None:
+    """Give one of Keras's layers a quicker `call` with the same result, where there is one."""
+    if NAME != "torch" or type(layer) is not keras.layers.AveragePooling2D or on_accelerator():
+        return
+    if (*layer.pool_size, *layer.strides, layer.data_format) == (2, 2, 1, 1, "channels_last"):
+        layer.call = functools.partial(torch_products.box_blur, same=layer.padding == "same")
 
 
 def snapshot(variables: Sequence[keras.Variable]) -> list[Tensor]:
@@ -194,6 +233,19 @@ def constants(tensors: list[Tensor]) -> list[Tensor]:
     """Promise that nothing will write to `tensors`, so that work on them may be kept."""
     with _exact_inference():
         return [*map(torch_winograd.constant, tensors)] if NAME == "torch" else tensors
+
+
+def until_backward(kept: dict[int, Tensor] | None, key: int, make: Callable[[], Tensor]) -> Tensor:
+    """`make()` of trained weights, which torch keeps until a gradient reaches it.
+
+    The weights change only after that. The other backends' compilers share it by themselves.
+    """
+    if kept is None or NAME != "torch" or not torch.is_grad_enabled() or private.is_stateless():
+        return make()
+    if (value := kept.get(key)) is None and (value := make()).grad_fn:
+        kept[key] = value
+        value.register_hook(lambda _: kept.clear())
+    return value
 
 
 def is_concrete(x: Any) -> bool:

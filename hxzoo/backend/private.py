@@ -59,6 +59,12 @@ def trial_build(on_weight: Callable[[Sequence[int]], None]) -> Iterator[None]:
         state.set_global_attribute(name, before)
 
 
+def is_stateless() -> bool:
+    """Whether a `keras.StatelessScope` holds the variables' values, which are then its caller's."""
+    scopes: Any = inspect.getmodule(keras.StatelessScope)
+    return scopes.in_stateless_scope()
+
+
 def run_graph(model: keras.Model, inputs: Any, visit: Callable[..., Any]) -> Any:
     """Run a functional model, with `visit(operation, *args, **kwargs)` in place of each call.
 

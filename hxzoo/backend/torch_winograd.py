@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch.nn.functional import pad
 
-from hxzoo.backend import winograd
+from hxzoo.backend import torch_products, winograd
 
 _TILES_A_PASS = 256
 _BY_KERNELS: ContextVar[bool] = ContextVar("hxzoo_by_kernels", default=True)
@@ -35,9 +35,10 @@ def by_inputs_only() -> Iterator[None]:
 
 
 def pays(x: torch.Tensor, kernel: torch.Tensor) -> bool:
-    """Whether `convolve` suits these, and is quicker."""
+    """Whether `convolve` suits these, and is quicker. With AVX-512 a direct convolution is."""
     traced = torch.compiler.is_compiling() or torch.jit.is_tracing()
-    return x.is_cpu and not traced and winograd.pays(x, kernel)
+    narrow = x.is_cpu and not torch_products.has_wide_vectors()
+    return narrow and not traced and winograd.pays(x, kernel)
 
 
 def convolve(x: torch.Tensor, kernel: torch.Tensor) -> torch.Tensor:

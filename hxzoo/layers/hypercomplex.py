@@ -8,6 +8,7 @@ import numpy as np
 from keras import ops
 
 from hxzoo.arguments import one_of, per_axis, whole
+from hxzoo.backend import hooks
 from hxzoo.layers import mode
 from hxzoo.ops.algebra import ALGEBRAS, kronecker_sum
 from hxzoo.ops.linear import Window
@@ -109,6 +110,9 @@ class Hypercomplex(mode.Preparable):
             return kernel
         kernel = ops.reshape(kernel, (-1, kernel.shape[-2], groups, kernel.shape[-1] // groups))
         return ops.reshape(kernel[:, : self.fan_in, :, : columns // groups], shape)
+
+    def prepared(self) -> Tensor:
+        return hooks.until_backward(mode.current().kernels, id(self), super().prepared)
 
     def transform(self, x: Tensor) -> Tensor:
         """Apply the layer to channels-last inputs."""

@@ -17,6 +17,8 @@ class Mode:
     gradient: Gradient = "true"
     prepared: Mapping[int, Tensor] = field(default_factory=dict)
     """What `prepare` returned earlier, by the layer's `id`."""
+    kernels: dict[int, Tensor] | None = None
+    """Where the passes of one training step share their prepared kernels."""
     encoded: Tensor = None
     """A stand-in for the output of `PixelEncoding`, for a derivative with respect to it."""
     offsets: Tensor = None

@@ -98,6 +98,8 @@ class Classifier(keras.Model):
         head = Head.build(features.shape[-1], num_classes, b, max_out, linear_head, last, dtype)
         super().__init__(inputs=backbone.inputs[0], outputs=head(features), name=name)
         self.backbone, self.head, self.num_classes = backbone, head, num_classes
+        for operation in operations(backbone):
+            hooks.quicken(operation)
         self.class_names, self.class_aliases = class_names, UserDict(class_aliases or {})
         self.multi_label, self.recipe = multi_label, copy.deepcopy(recipe or Recipe())
         self.levels = dict(levels or {})
@@ -259,7 +261,8 @@ class Classifier(keras.Model):
     def train_step(self, *args: Any) -> Any:
         """Keras's step, which is compiled as a whole if `compiles_whole`."""
         step = self._compiled_for.whole_step(self) if self.compiles_whole else None
-        return (step or super().train_step)(*args)
+        with mode.using(kernels={}):
+            return (step or super().train_step)(*args)
 
     def fit(
         self,

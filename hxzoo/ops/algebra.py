@@ -1,8 +1,8 @@
 """Hypercomplex algebras, and the Kronecker sum that makes a kernel of one."""
 
 import numpy as np
-from keras import ops
 
+from hxzoo.backend import hooks
 from hxzoo.typing import Tensor
 
 
@@ -51,6 +51,6 @@ def kronecker_sum(algebra: Tensor, components: Tensor, groups: int = 1) -> Tenso
     """
     n = algebra.shape[0]
     *window, rows, columns = components.shape
-    parts = ops.reshape(components, (-1, rows * groups, n, columns // (groups * n)))
-    kernel = ops.einsum("kab,piko->pbiao", algebra, parts)
-    return ops.reshape(kernel, (*window, n * rows, columns))
+    parts = hooks.reshape(components, (-1, rows * groups, n, columns // (groups * n)))
+    kernel = hooks.einsum("kab,piko->pbiao", algebra, parts)
+    return hooks.reshape(kernel, (*window, n * rows, columns))

@@ -45,10 +45,11 @@ def unit_kernel(kernel: Tensor, max_out: int, groups: int, dtype: str) -> Tensor
     """
     columns = hooks.reshape(kernel, (-1, kernel.shape[-1]))
     squares = hooks.with_derivative(_column_squares, _squares_derivative)(columns)
-    columns = hooks.cast(columns * hooks.rsqrt(squares + epsilon.KERNEL), dtype)
+    scaled = hooks.with_derivative(_scaled, _unit_derivative, dtype)
+    columns = scaled(columns, hooks.rsqrt(squares + epsilon.KERNEL))
     if max_out > 1:
         candidates = hooks.reshape(columns, (columns.shape[0] * groups, -1, max_out))
-        columns = ops.transpose(candidates, (0, 2, 1))
+        columns = hooks.swapaxes(candidates, 1, 2)
     return hooks.reshape(columns, kernel.shape)
 
 
@@ -112,11 +113,24 @@ def _row_squares(x: Tensor) -> Tensor:
 
 
 def _column_squares(x: Tensor) -> Tensor:
-    return ops.sum(x * x, axis=0, keepdims=True)  # `norm` is slow across rows
+    return hooks.total(x * x, 0, True)  # `norm` is slow across rows
 
 
 def _squares_derivative(upstream: Tensor, x: Tensor) -> Tensor:
     return x * (2 * upstream)
+
+
+def _scaled(columns: Tensor, inverse_norm: Tensor, dtype: str) -> Tensor:
+    return hooks.cast(columns * inverse_norm, dtype)
+
+
+def _unit_derivative(
+    upstream: Tensor, columns: Tensor, inverse_norm: Tensor, dtype: str
+) -> tuple[Tensor, None]:
+    """The part of `upstream` across each column. That includes what flows through the norm."""
+    to_columns = hooks.cast(upstream, columns.dtype) * inverse_norm
+    along = hooks.total(to_columns * columns, 0, True) * inverse_norm * inverse_norm
+    return to_columns - columns * along, None
 
 
 # The tail takes responses y (P, max_out · F) and 1/‖patch‖ (P, 1) to outputs (P, F).
@@ -135,16 +149,16 @@ def _true_derivative(
     """The tail is homogeneous: of degree b in the best response, and b − 1 in 1/‖patch‖."""
     best = _best(y, max_out)
     to_best = upstream * _factor(best, inverse_norm, b, scale * b)
-    total = hooks.cast(ops.sum(to_best * best, axis=1, keepdims=True), inverse_norm.dtype)
+    total = hooks.cast(hooks.total(to_best * best, 1, True), inverse_norm.dtype)
     return _route(to_best, y, max_out), total * (1 - 1 / b) / inverse_norm
 
 
 def _held_derivative(
     upstream: Tensor, y: Tensor, inverse_norm: Tensor, b: float, max_out: int, scale: float
-) -> tuple[Tensor, Tensor]:
+) -> tuple[Tensor, None]:
     constants = _held(y, inverse_norm, b, max_out, scale)
     to_y = upstream[:, None] * hooks.reshape(constants, (-1, max_out, upstream.shape[1]))
-    return hooks.reshape(to_y, (-1, y.shape[1])), ops.zeros_like(inverse_norm)
+    return hooks.reshape(to_y, (-1, y.shape[1])), None
 
 
 def _held(y: Tensor, inverse_norm: Tensor, b: float, max_out: int, scale: float) -> Tensor:

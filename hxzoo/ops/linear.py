@@ -8,6 +8,7 @@ from keras import ops
 from hxzoo.backend import hooks
 from hxzoo.typing import Shape, Tensor
 
+_FEW = 4  # bytes of each channel, for each filter
 _THIN = 8  # channels, up to which the copies of `_patches` are small
 
 
@@ -36,6 +37,14 @@ class Window:
             return [(p, p) for p in self.padding]
         return [(reach * (self.padding == "causal"), 0) for reach in self.reach]
 
+    @property
+    def even_margins(self) -> list[int] | None:
+        """The zeros on each side of each axis, if both sides have as many for any input."""
+        if self.padding != "same":
+            return None if self.padding == "causal" else [before for before, _ in self.margins]
+        even = max(self.strides) == 1 and not any(reach % 2 for reach in self.reach)
+        return [reach // 2 for reach in self.reach] if even else None
+
     def output_shape(self, spatial: Shape) -> Shape:
         """The number of windows along each axis."""
         spare = [sum(m) - r for m, r in zip(self.margins, self.reach, strict=True)]
@@ -55,6 +64,11 @@ def convolve(x: Tensor, kernel: Tensor, window: Window, direct: bool = False) ->
     """
     if not direct and window in _PLAIN_3X3 and (y := hooks.quick_3x3(x, kernel)) is not None:
         return y
+    planar = hooks.NAME == "torch" and len(window.size) == 2 and math.prod(window.size) > 1
+    few = planar and window in _PLAIN_3X3 and _has_few_patches(x, kernel)
+    if planar and not few and (zeros := window.even_margins) is not None:
+        how = window.strides, zeros, window.dilation, window.groups
+        return hooks.torch_products.convolve(x, kernel, *how)
     if any(map(any, window.margins)):
         x = ops.pad(x, [(0, 0), *window.margins, (0, 0)])
     if math.prod(window.size) == 1 and window.groups == 1:
@@ -63,8 +77,8 @@ def convolve(x: Tensor, kernel: Tensor, window: Window, direct: bool = False) ->
         own = ops if direct else hooks
         return own.matmul(x, own.reshape(kernel, kernel.shape[-2:]))
     thin = x.shape[-1] <= _THIN and window.groups == 1 and math.prod(kernel.shape[-2:]) > 1
-    if thin and max(window.strides) > 1 and hooks.strides_are_slow():
-        return ops.matmul(_patches(x, window), ops.reshape(kernel, (-1, kernel.shape[-1])))
+    if few or (thin and max(window.strides) > 1 and hooks.strides_are_slow()):
+        return hooks.matmul(_patches(x, window), hooks.reshape(kernel, (-1, kernel.shape[-1])))
     padding = "same" if window.padding == "same" else "valid"
     return ops.conv(x, kernel, window.strides, padding, "channels_last", window.dilation)
 
@@ -78,6 +92,12 @@ def window_sums(x: Tensor, window: Window) -> Tensor:
     if math.prod(window.size + window.strides) == 1 and not any(map(any, window.margins)):
         return x
     return convolve(x, ops.ones((*window.size, 1, window.groups), x.dtype), window)
+
+
+def _has_few_patches(x: Tensor, kernel: Tensor) -> bool:
+    """Whether copying them costs less than torch's changes to a trained kernel's layout."""
+    copies = math.prod(x.shape[:-1]) * x.itemsize
+    return x.is_cpu and kernel.requires_grad and copies <= _FEW * kernel.shape[-1]
 
 
 def _patches(x: Tensor, window: Window) -> Tensor:

@@ -10,7 +10,7 @@ import numpy as np
 from keras import ops
 from keras.optimizers.schedules import LearningRateSchedule
 
-from hxzoo.backend import private
+from hxzoo.backend import hooks, private
 from hxzoo.backend.hooks import register
 from hxzoo.ops import epsilon
 from hxzoo.optimizers.schedule import WarmupDecay
@@ -121,24 +121,25 @@ class Muon(private.Optimizer):
     def update_step(self, gradient: Tensor, variable: Tensor, learning_rate: Tensor) -> None:
         index = self.index_of(variable)
         momentum, velocity = self._momenta[index], self._velocities[index]
-        weight = ops.convert_to_tensor(variable)
+        weight = hooks.workspace(variable)
         gradient = ops.convert_to_tensor(gradient, weight.dtype, sparse=False)
-        rates = ops.cast(learning_rate, weight.dtype) * self._factors[index]
-        mean = momentum.value + (gradient - momentum.value) * (1 - _BETA_1)
+        rates = hooks.cast(learning_rate, weight.dtype) * -self._factors[index]
+        mean = hooks.towards(hooks.workspace(momentum), gradient, 1 - _BETA_1)
         self.assign(momentum, mean)
         size = _rms(weight)
         if self._orthogonal[index]:
-            nesterov = mean + gradient * (1 / _BETA_1 - 1)
-            weight = weight - _orthogonalize(nesterov, self.precision) * (
-                size * _ADAM_RMS * rates[0]
-            )
-            self.assign(variable, weight * (size / _rms(weight)))
-            return
-        power = velocity.value + (gradient * gradient - velocity.value) * (1 - _BETA_2)
-        self.assign(velocity, power)
-        if len(weight.shape) < 2:
-            size = ops.maximum(size, _SMALLEST_VECTOR)
-        self.assign_sub(variable, mean * ops.rsqrt(power + epsilon.KERNEL) * (size * rates[1]))
+            direction = _orthogonalize(mean + gradient * (1 / _BETA_1 - 1), self.precision)
+            weight = hooks.add_product(weight, direction, size * _ADAM_RMS * rates[0])
+            weight *= size / _rms(weight)
+        else:
+            power = hooks.towards(hooks.workspace(velocity), gradient * gradient, 1 - _BETA_2)
+            self.assign(velocity, power)
+            if len(weight.shape) < 2:
+                size = ops.maximum(size, _SMALLEST_VECTOR)
+            factor = hooks.rsqrt(power + epsilon.KERNEL)
+            factor *= size * rates[1]
+            weight = hooks.add_product(weight, mean, factor)
+        self.assign(variable, weight)
 
     def load_own_variables(self, store: Any) -> None:
         super().load_own_variables(self._migrated(store) if self.built else store)
@@ -162,23 +163,24 @@ class Muon(private.Optimizer):
 
 
 def _rms(x: Tensor) -> Tensor:
-    return ops.norm(ops.reshape(x, (-1,))) / math.sqrt(math.prod(x.shape)) + epsilon.DIVISOR
+    return hooks.length(x) / math.sqrt(math.prod(x.shape)) + epsilon.DIVISOR
 
 
 def _orthogonalize(update: Tensor, precision: str) -> Tensor:
     """Level the singular values of (everything else) × (last axis), by Newton-Schulz; rms ≈ 1."""
-    x = ops.reshape(update, (-1, update.shape[-1]))
-    x = x / (_rms(x) * math.sqrt(math.prod(x.shape)))
+    x = hooks.reshape(update, (-1, update.shape[-1]))
+    x = hooks.cast(x / (_rms(x) * math.sqrt(math.prod(x.shape))), precision)
     wide = x.shape[0] < x.shape[1]
-    x = ops.cast(ops.transpose(x) if wide else x, precision)
-    x = x @ _levelling(x, 2)  # rounding errors in the Gram matrix would grow over all five steps
-    x = x @ (_levelling(x, 3) * math.sqrt(x.shape[0]))
-    return ops.reshape(ops.cast(ops.transpose(x) if wide else x, update.dtype), update.shape)
+    x = hooks.swapaxes(x, 0, 1) if wide else x
+    x = hooks.matmul(x, _levelling(x, 2))  # the Gram matrix's rounding would grow over five steps
+    x = hooks.matmul(x, _levelling(x, 3) * math.sqrt(x.shape[0]))
+    x = hooks.swapaxes(x, 0, 1) if wide else x
+    return hooks.reshape(hooks.cast(x, update.dtype), update.shape)
 
 
 def _levelling(x: Tensor, steps: int) -> Tensor:
     """The factor by which Newton-Schulz steps multiply a tall x, from its small Gram matrix."""
-    gram = ops.transpose(x) @ x
+    gram = hooks.swapaxes(x, 0, 1) @ x
     diagonal, product = 3.4445 * ops.eye(gram.shape[0], dtype=gram.dtype), None
     for step in range(steps):
         factor = diagonal + 2.0315 * (gram @ gram) - 4.775 * gram

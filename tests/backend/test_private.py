@@ -39,6 +39,12 @@ def test_an_optimizer_gets_its_constants_and_its_indices():
     assert [v.numpy() for v in variables] == [10, 11]
 
 
+def test_a_stateless_scope_is_seen():
+    with keras.StatelessScope():
+        assert private.is_stateless()
+    assert not private.is_stateless()
+
+
 def test_a_trial_build_counts_weights_and_leaves_none_behind():
     shapes = []
     with private.trial_build(lambda shape: shapes.append(tuple(shape))):

@@ -9,6 +9,11 @@ pytestmark = pytest.mark.only_on("torch")
 torch = pytest.importorskip("torch")
 
 
+@pytest.fixture(autouse=True)
+def _without_avx512(monkeypatch):
+    monkeypatch.setattr(hooks.torch_products, "has_wide_vectors", lambda: False)
+
+
 def direct(x, kernel):
     x, kernel = x.double().permute(0, 3, 1, 2), kernel.double().permute(3, 2, 0, 1)
     return torch.conv2d(x, kernel, padding=1).permute(0, 2, 3, 1)

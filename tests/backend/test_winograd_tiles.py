@@ -20,7 +20,9 @@ def test_the_plain_form_is_a_correlation(shape):
     np.testing.assert_allclose(hooks.to_numpy(found), np.concatenate(expected, -1), atol=1e-4)
 
 
-def test_a_wide_convolution_takes_it_and_has_the_direct_pullback():
+def test_a_wide_convolution_takes_it_and_has_the_direct_pullback(monkeypatch):
+    if hooks.NAME == "torch":
+        monkeypatch.setattr(hooks.torch_products, "has_wide_vectors", lambda: False)
     x, kernel = (keras.random.normal(s, seed=0) for s in ((2, 14, 17, 48), (3, 3, 48, 48)))
     window = Window((3, 3), (1, 1), (1, 1), "same")
     assert hooks.quick_3x3(x, kernel) is not None

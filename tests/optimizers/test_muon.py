@@ -1,5 +1,6 @@
 import keras
 import numpy as np
+import pytest
 from harness import to_numpy
 
 import hxzoo
@@ -63,3 +64,25 @@ def test_a_layers_name_plays_no_part_in_a_role():
         muon = Muon(0.01, rates={"stem": 5, "gamma|head": 3})
         changes.append(step(muon, layer.components, np.arange(24).reshape(6, 4) % 5))
     np.testing.assert_array_equal(*changes)
+
+
+@pytest.mark.only_on("jax", "torch")
+def test_a_stateless_step_is_the_same_step_and_changes_nothing_that_it_is_given():
+    rng = np.random.default_rng(0)
+    variables = [
+        keras.Variable(rng.normal(size=(6, 4)), None, "float32", name=n)
+        for n in ("components", "gamma")
+    ]
+    gradients = [keras.ops.convert_to_tensor(rng.normal(size=(6, 4)), "float32") for _ in range(2)]
+    muon = Muon(0.1)
+    muon.build(variables)
+    everything = [*variables, *muon.variables]
+    before = [to_numpy(v).copy() for v in everything]
+    state, weights = ([v.value for v in part] for part in (muon.variables, variables))
+    results = keras.tree.flatten(muon.stateless_apply(state, gradients, weights))
+    results = [to_numpy(result).copy() for result in results]
+    for variable, value in zip(everything, before, strict=True):
+        np.testing.assert_array_equal(to_numpy(variable), value)
+    muon.apply(gradients, variables)
+    for variable, value in zip(everything, results, strict=True):
+        np.testing.assert_allclose(to_numpy(variable), value, 1e-6)
