@@ -31,7 +31,8 @@ elif NAME == "torch":
 # For backend tensors of one dtype. On torch, Keras's checks take longer than a small layer's sums.
 _OPS: Any = torch if NAME == "torch" else keras.ops
 reshape, maximum, rsqrt = _OPS.reshape, _OPS.maximum, _OPS.rsqrt
-einsum, swapaxes, total = _OPS.einsum, _OPS.swapaxes, _OPS.sum
+concatenate, einsum, swapaxes, total = _OPS.concatenate, _OPS.einsum, _OPS.swapaxes, _OPS.sum
+norm = torch.linalg.vector_norm if NAME == "torch" else keras.ops.norm
 matmul = torch_products.matmul if NAME == "torch" else keras.ops.matmul
 shape = operator.attrgetter("shape") if NAME == "torch" else keras.ops.shape
 
@@ -43,9 +44,11 @@ def cast(x: Tensor, dtype: Any) -> Tensor:
     return x if x.dtype == dtype or str(x.dtype) == f"torch.{dtype}" else keras.ops.cast(x, dtype)
 
 
-def length(x: Tensor) -> Tensor:
-    """The Euclidean norm of all of a tensor's values."""
-    return torch.linalg.vector_norm(x) if NAME == "torch" else keras.ops.norm(reshape(x, (-1,)))
+def pad(x: Tensor, margins: Sequence[tuple[int, int]]) -> Tensor:
+    """Add zeros (before, after) on each axis."""
+    if NAME == "torch":
+        return torch.nn.functional.pad(x, [zeros for pair in reversed(margins) for zeros in pair])
+    return keras.ops.pad(x, margins)
 
 
 def workspace(variable: keras.Variable) -> Tensor:

@@ -5,11 +5,13 @@ convolutions come from oneDNN, which uses it, and is then twice as fast.
 """
 
 import functools
+import math
 from typing import Any
 
 import torch
 
 _LEAST_PRODUCTS, _LEAST_ROWS = 2**26, 512  # for which a convolution repays its change of layout
+_BATCH = 16  # on one thread, torch gives smaller batches back to MKL
 
 
 @functools.cache
@@ -19,12 +21,13 @@ def has_wide_vectors() -> bool:
 
 def matmul(x: torch.Tensor, matrix: torch.Tensor) -> torch.Tensor:
     """(..., C) @ (C, F)."""
-    large = x.numel() * matrix.shape[1] >= _LEAST_PRODUCTS and x.numel() >= _LEAST_ROWS * len(
-        matrix
-    )
-    if not (large and x.dtype == torch.float32 and x.is_cpu and has_wide_vectors()):
+    if not (x.dtype == torch.float32 and x.is_cpu and has_wide_vectors()):
         return x @ matrix
-    return convolve(x.reshape(1, -1, 1, len(matrix)), matrix[None, None]).reshape(*x.shape[:-1], -1)
+    rows = math.prod(x.shape[:-1])
+    if rows < _LEAST_ROWS or rows * matrix.numel() < _LEAST_PRODUCTS:
+        return x @ matrix
+    images = x.reshape(1 if rows % _BATCH else _BATCH, -1, 1, len(matrix))
+    return convolve(images, matrix[None, None]).reshape(*x.shape[:-1], -1)
 
 
 def convolve(x: torch.Tensor, kernel: torch.Tensor, *window: Any) -> torch.Tensor:

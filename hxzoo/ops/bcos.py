@@ -109,7 +109,7 @@ def _inverse_norms(x: Tensor, window: Window, gradient: Gradient) -> Tensor:
 
 
 def _row_squares(x: Tensor) -> Tensor:
-    return ops.norm(x, axis=1, keepdims=True) ** 2  # one pass, where a product and a sum are two
+    return hooks.norm(x, axis=1, keepdims=True) ** 2  # one pass, where a product and a sum are two
 
 
 def _column_squares(x: Tensor) -> Tensor:
@@ -156,9 +156,7 @@ def _true_derivative(
 def _held_derivative(
     upstream: Tensor, y: Tensor, inverse_norm: Tensor, b: float, max_out: int, scale: float
 ) -> tuple[Tensor, None]:
-    constants = _held(y, inverse_norm, b, max_out, scale)
-    to_y = upstream[:, None] * hooks.reshape(constants, (-1, max_out, upstream.shape[1]))
-    return hooks.reshape(to_y, (-1, y.shape[1])), None
+    return _route(upstream * _factor(_best(y, max_out), inverse_norm, b, scale), y, max_out), None
 
 
 def _held(y: Tensor, inverse_norm: Tensor, b: float, max_out: int, scale: float) -> Tensor:
@@ -167,7 +165,9 @@ def _held(y: Tensor, inverse_norm: Tensor, b: float, max_out: int, scale: float)
 
 
 def _total(y: Tensor, max_out: int) -> Tensor:
-    return ops.sum(hooks.reshape(y, (-1, max_out, y.shape[1] // max_out)), 1) if max_out > 1 else y
+    return (
+        hooks.total(hooks.reshape(y, (-1, max_out, y.shape[1] // max_out)), 1) if max_out > 1 else y
+    )
 
 
 def _factor(y: Tensor, inverse_norm: Tensor, b: float, scale: float) -> Tensor:
@@ -197,4 +197,4 @@ def _route(values: Tensor, y: Tensor, max_out: int) -> Tensor:
             values * hooks.cast(last > functools.reduce(hooks.maximum, candidates), y.dtype)
         )
         values = values - shares[-1]
-    return ops.concatenate([values, *shares[::-1]], axis=1) if shares else values
+    return hooks.concatenate([values, *shares[::-1]], 1) if shares else values

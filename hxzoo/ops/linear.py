@@ -70,7 +70,7 @@ def convolve(x: Tensor, kernel: Tensor, window: Window, direct: bool = False) ->
         how = window.strides, zeros, window.dilation, window.groups
         return hooks.torch_products.convolve(x, kernel, *how)
     if any(map(any, window.margins)):
-        x = ops.pad(x, [(0, 0), *window.margins, (0, 0)])
+        x = hooks.pad(x, [(0, 0), *window.margins, (0, 0)])
     if math.prod(window.size) == 1 and window.groups == 1:
         if math.prod(window.strides) > 1:
             x = x[(slice(None), *(slice(None, None, stride) for stride in window.strides))]
@@ -86,7 +86,7 @@ def convolve(x: Tensor, kernel: Tensor, window: Window, direct: bool = False) ->
 def window_sums(x: Tensor, window: Window) -> Tensor:
     """The sum over each window, for each of the `window.groups` channels of `x`."""
     if window in _PLAIN_3X3:  # libraries are slow to convolve one channel
-        x = ops.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)])
+        x = hooks.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)])
         x = x[:, :-2] + x[:, 1:-1] + x[:, 2:]
         return x[:, :, :-2] + x[:, :, 1:-1] + x[:, :, 2:]
     if math.prod(window.size + window.strides) == 1 and not any(map(any, window.margins)):
@@ -107,8 +107,8 @@ def _patches(x: Tensor, window: Window) -> Tensor:
         if window.padding == "same":
             zeros = max((length - 1) // stride * stride + size - length, 0)
             margin = zeros // 2, zeros - zeros // 2
-            x = ops.pad(x, [margin if a == axis else (0, 0) for a in range(x.ndim)])
+            x = hooks.pad(x, [margin if a == axis else (0, 0) for a in range(x.ndim)])
         stop = x.shape[axis] - size + 1
         taps = [x[(*[slice(None)] * axis, slice(i, stop + i, stride))] for i in range(size)]
-        x = ops.concatenate(taps, axis=-1)
+        x = hooks.concatenate(taps, -1)
     return x

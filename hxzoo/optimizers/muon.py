@@ -163,7 +163,7 @@ class Muon(private.Optimizer):
 
 
 def _rms(x: Tensor) -> Tensor:
-    return hooks.length(x) / math.sqrt(math.prod(x.shape)) + epsilon.DIVISOR
+    return hooks.norm(hooks.reshape(x, (-1,))) / math.sqrt(math.prod(x.shape)) + epsilon.DIVISOR
 
 
 def _orthogonalize(update: Tensor, precision: str) -> Tensor:
