@@ -56,8 +56,9 @@ def misalignment(weights: Tensor, encoded: Tensor) -> Tensor:
     shape = (
         ops.sum(shown * wanted, whole, keepdims=True) / _norm(shown, whole) / _norm(wanted, whole)
     )
-    along = ops.sum(weights * encoded / _norm(encoded, -1), whole, keepdims=True)
-    ratio = along / ops.sum(norms, whole, keepdims=True)
+    # Summed before it is divided: jaxlib 0.11 compiles the other order to NaN on a CPU.
+    along = ops.sum(weights * encoded, -1, keepdims=True) / _norm(encoded, -1)
+    ratio = ops.sum(along, whole, keepdims=True) / ops.sum(norms, whole, keepdims=True)
     return ops.reshape(1 - shape + _RATIO * (1 - ratio), (-1,))
 
 
