@@ -38,7 +38,7 @@ def _hardware() -> dict[str, Any]:
 
     gpu = torch.cuda.is_available() and torch.cuda.get_device_name()
     name = gpu or re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[1]
-    return {name: None, hxzoo.graph.config.resolve_dtype("auto"): None}
+    return dict.fromkeys([name, hxzoo.graph.config.resolve_dtype("auto"), bool(gpu)])
 
 
 def main() -> None:
@@ -46,7 +46,7 @@ def main() -> None:
         "peer": lambda: [
             row
             for name in args.networks
-            for row in contest.run(name, args.backends, args.batch_size, args.repeats, bfloat16)
+            for row in contest.run(name, args.backends, args.batch_size, args.repeats, *hardware)
         ],
         "algebra": lambda: milliseconds(shapes.algebra_tasks, repeats=args.repeats),
         "sizes": lambda: milliseconds(shapes.size_tasks, repeats=args.repeats),
@@ -74,8 +74,9 @@ def main() -> None:
         parser.error(f"no section {', '.join(unknown)}")
     probe = Worker("torch", _hardware)
     probe.close()
-    print("On {}, whose fastest dtype is {}.\n".format(*probe.names))
-    bfloat16 = "mixed_bfloat16" in probe.names
+    processor, dtype, gpu = probe.names
+    print(f"On {processor}, whose fastest dtype is {dtype}.\n")
+    hardware = dtype == "mixed_bfloat16", gpu
     for name in args.sections or sections:
         print(f"## {name}\n", flush=True)
         if name in ("loader", "features") and not args.data:
