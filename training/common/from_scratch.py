@@ -4,7 +4,7 @@ import argparse
 import multiprocessing
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -29,27 +29,32 @@ class Aligning:
     side: int = 128
     alignment: float = 0.15
     learning_rate: float = 0.005
+    batch_size: int = 32
+    augment: str = "light"
 
     def summary(self) -> str:
         return (
-            f"a `fit` on {self.images:,} crops of {self.side} px, in batches of 32, with Muon at "
-            f"{self.learning_rate}, light augmentation and an alignment loss of {self.alignment}"
+            f"a `fit` on {self.images:,} crops of {self.side} px, in batches of {self.batch_size}, "
+            f"with Muon at {self.learning_rate}, {self.augment} augmentation and an alignment "
+            f"loss of {self.alignment}"
         )
 
-    def fit(self, model: Any, dataset: Any, folder: Path) -> Any:
-        keras.utils.set_random_seed(0)
+    def fit(self, model: Any, dataset: Any, folder: Path, seed: int) -> Any:
+        keras.utils.set_random_seed(seed)
         small = hxzoo.graph.rebuilt(model, "auto", self.side)
         small.recipe = hxzoo.finetune.Recipe(
             self.learning_rate,
             rates={"stem": 2, "algebra|gamma": 0.3, "head": 6},
+            augment=self.augment,
             adapt_norms=False,
             alignment=self.alignment,
             localisation=4,
             familiarity=False,
         )
         small.compile()
-        order = np.random.default_rng(0).permutation(dataset.num_examples)
-        batches = hxzoo.data.Dataset(dataset.source.take(np.resize(order, self.images)))
+        order = np.random.default_rng(seed).permutation(dataset.num_examples)
+        source = dataset.cached().source.take(np.resize(order, self.images))
+        batches = hxzoo.data.Dataset(source, batch_size=self.batch_size)
         settings = {"recipe": self.summary(), "examples": dataset.num_examples}
         fit_resumably(small, batches, epochs=1, folder=folder, settings=settings, verbose=2)
         return hxzoo.graph.rebuilt(small, "float32", model.image_size)
@@ -65,7 +70,7 @@ class Recipe:
         image_size: the side at which the preset sees whole pictures.
         learning_rate: the peak rate of the default optimizer. None is the paper's Adam schedule.
         alignment: the weight of the loss on explanations.
-        aligning: a second, short `fit`.
+        aligning: the runs of `fit` that follow.
     """
 
     description: str
@@ -79,7 +84,7 @@ class Recipe:
     batch_size: int = 128
     data: DataSet = IMAGENETTE
     alignment: float = 0
-    aligning: Aligning | None = None
+    aligning: Sequence[Aligning] = ()
 
     def summary(self) -> str:
         crops = ", then ".join(
@@ -147,10 +152,9 @@ def train(name: str, recipe: Recipe, args: argparse.Namespace) -> None:
         model.origin = None  # it is this preset, and did not start from another
     else:
         model = _fit(name, recipe, dataset, split, args)
-    stages = recipe.summary()
-    if recipe.aligning:
-        model = recipe.aligning.fit(model, dataset, args.runs / name / "aligning")
-        stages += f"; then {recipe.aligning.summary()}"
+    for number, stage in remaining(recipe.aligning, args):
+        model = stage.fit(model, dataset, args.runs / name / f"stage_{number}", seed=number)
+    stages = "; then ".join(stage.summary() for stage in (recipe, *recipe.aligning))
 
     preset, model.recipe = args.out / name, hxzoo.finetune.Recipe().for_fine_tuning(model)
     record = model.save_to_preset(
@@ -211,6 +215,17 @@ def _fit(name: str, recipe: Recipe, dataset: Any, split: str, args: argparse.Nam
     return hxzoo.graph.rebuilt(model, "float32", recipe.image_size)
 
 
+def add_skipping(parser: argparse.ArgumentParser) -> None:
+    """The arguments that start a recipe from the result of its first stages."""
+    parser.add_argument("--trained", type=Path, help="go on from the preset TRAINED/NAME")
+    parser.add_argument("--done", type=int, default=1, help="the stages that it has had (1)")
+
+
+def remaining(stages: Sequence[Any], args: argparse.Namespace) -> list[tuple[int, Any]]:
+    """Those of a recipe's later `stages` that are still to run, each with its index."""
+    return list(enumerate(stages))[args.done - 1 if args.trained else 0 :]
+
+
 def main(
     recipes: Mapping[str, Recipe], description: str | None, out: str = "presets", runs: str = "runs"
 ) -> None:
@@ -224,11 +239,7 @@ def main(
     parser.add_argument("--epochs", type=int, help="in place of the recipe's")
     parser.add_argument("--alignment", type=float, help="in place of the recipe's")
     parser.add_argument("--tune", action="store_true", help="score on a fifth of the training set")
-    parser.add_argument(
-        "--trained",
-        type=Path,
-        help="skip the run from random weights: take its result from the preset TRAINED/NAME",
-    )
+    add_skipping(parser)
     parser.add_argument("--processes", type=int, default=0, help="loaders, to feed a GPU")
     args = parser.parse_args(namespace=argparse.Namespace(script=Path(sys.argv[0]).stem))
     if unknown := set(args.names) - set(recipes):
