@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from training.common.from_scratch import Aligning, Recipe, main
-from training.recipes import table1
+from training.recipes import table1_short
 
 RECIPES = {
     "phbcos_resnet_small_n6_imagenette": Recipe(
@@ -14,7 +14,10 @@ RECIPES = {
         learning_rate=0.045,
         crops={0: 128, 0.7: 176},
         image_size=224,
-        aligning=[Aligning(5600, 168, 0.2, 0.004), Aligning(142_000, 176, 0.2, 0.006, 128, "strong")],
+        aligning=[
+            Aligning(5600, 168, 0.2, 0.004),
+            Aligning(142_000, 176, 0.2, 0.006, 128, "strong"),
+        ],
     ),
     "phbcos_densenet121_n6_imagenette": Recipe(
         "The PHB-cos paper's DenseNet121 with n = 6, under a shorter recipe than the paper's.",
@@ -29,7 +32,7 @@ RECIPES = {
 }
 for name in ("phbcos_densenet121_n3_imagenette", "phbcos_densenet121_quaternion_imagenette"):
     stage = Aligning(142_000, 160, 0.2, 0.008, 128, "strong")
-    RECIPES[name] = replace(table1.RECIPES[name], aligning=[stage])
+    RECIPES[name] = replace(table1_short.RECIPES[name], aligning=[stage])
 
 if __name__ == "__main__":
     main(RECIPES, __doc__)

@@ -91,7 +91,7 @@ MIMIC = DataSet(
 
 RECIPES = {
     name.replace("imagenette", "kvasir"): replace(recipe, data=KVASIR)
-    for name, recipe in table1.PAPER.items()
+    for name, recipe in table1.RECIPES.items()
 }
 # The tree paper's teachers, at its image sizes. The epochs and the optimizer are ours.
 for name, data, side, epochs, augment in [

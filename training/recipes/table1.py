@@ -21,7 +21,7 @@ NETWORKS = {
     "phbcos_densenet121_n3": ("n = 3", {"n": 3}, 33, 3),
     "phbcos_densenet121_n6": ("n = 6", {"n": 6}, 30, 3),
 }
-PAPER = {
+RECIPES = {
     f"{network}_imagenette": Recipe(
         f"The PHB-cos paper's {'plain' if 'b' in arguments else 'B-cos'} DenseNet121, {title}.",
         "DenseNet",
@@ -33,12 +33,6 @@ PAPER = {
         augment="paper",
     )
     for network, (title, arguments, growth, bottleneck) in NETWORKS.items()
-}
-RECIPES = {
-    name: replace(
-        recipe, epochs=40, learning_rate=0.035, crops={0: 160}, image_size=192, augment="strong"
-    )
-    for name, recipe in PAPER.items()
 }
 TRAINED = "phbcos_densenet121_n6_imagenette"  # by imagenette.py
 
