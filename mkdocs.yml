@@ -22,7 +22,8 @@ plugins:
         python:
           options:
             docstring_options: { warnings: false } # one entry may describe several arguments
-            filters: ["!^_", "!^(on_|compute_|update_|step_)", "!_config$", "!_own_variables$", "!^(build|call|prepare|axes|transform)$"]
+            filters: ["!^_", "!^(on_|compute_|update_|step_)", "!_config$", "!_own_variables$", "!^(build|call|prepared?|axes|transform)$"]
+            extensions: [griffe_inherited_docstrings]
             heading_level: 3
             inherited_members: true
             merge_init_into_class: true

@@ -47,6 +47,7 @@ class UncenteredNorm(keras.layers.Layer):
         )
 
     def factor(self, variance: Tensor) -> Tensor:
+        """γ / √(variance + ε), by which the layer multiplies its input."""
         return ops.cast(ops.rsqrt(variance + self.epsilon) * self.gamma.value, self.compute_dtype)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:

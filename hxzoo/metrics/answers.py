@@ -56,7 +56,14 @@ class Predictions:
         return notes
 
     def scores(self, resamples: int = 1000, seed: int = 0) -> Scores:
-        """Against the labels, at the operating point, with intervals from the dataset's groups."""
+        """Against the labels, at the operating point, with intervals from the dataset's groups.
+
+        Args:
+            resamples, seed: the number of the bootstrap's draws, and their seed.
+
+        Raises:
+            ValueError: if the images have no labels.
+        """
         labels, found = np.asarray(labelled(self.dataset).labels), self.assessment
         arrays = found.probabilities, found.decisions, labels
         return Scores(*arrays, self.class_names, self.dataset.groups, resamples, seed)
@@ -90,6 +97,7 @@ class Predictions:
         """The `columns`, then "prediction", "probability_CLASS" for each class, and "unfamiliar".
 
         The last is empty if the model has no such test. `pandas.DataFrame` takes the result.
+        `top` and `threshold` are those of `answers`.
         """
         found, answers = self.assessment, self.answers(top, threshold)
         ours: dict[str, Sequence[object]] = {

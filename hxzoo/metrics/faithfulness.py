@@ -81,7 +81,9 @@ def random_weights_check(
     and otherwise 0. The entries of the model's kernels are shuffled for a while, and then put back.
 
     Args:
+        targets, method, options: those of `attribute`.
         layers: "all", or "head" for the last layer with a kernel.
+        seed: that of the shuffle.
     """
     seen = probing.as_seen(model, images)
     classes = _one_class(model, seen, targets)

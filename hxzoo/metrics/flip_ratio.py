@@ -39,6 +39,7 @@ class FlipRatio(keras.metrics.Metric):
         self.previous.assign(values)
 
     def result(self) -> Tensor:
+        """The mean over the steps so far."""
         return self.total / ops.maximum(self.count - 1, 1)
 
     def get_config(self) -> dict[str, Any]:

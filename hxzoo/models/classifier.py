@@ -198,6 +198,7 @@ class Classifier(keras.Model):
         )
 
     def stateless_call(self, *args: Any, training: bool | None = None, **kwargs: Any) -> Any:
+        """As in Keras: the logits for given values of the variables, and their new values."""
         if self._are_maps(args[2]):
             variables = [*self.trainable_variables, *self.non_trainable_variables]
             with keras.StatelessScope(list(zip(variables, [*args[0], *args[1]], strict=True))):
@@ -381,15 +382,18 @@ class Classifier(keras.Model):
             )
 
     def train_on_batch(self, x: Tensor, y: Labels | None = None, *args: Any, **kwargs: Any) -> Any:
+        """As in Keras: one step on images (B, H, W, 3) and their labels, with its metrics."""
         batch = Examples.of(self, x, y)
         self.apply_recipe()
         return super().train_on_batch(batch.x, batch.y, *args, **kwargs)
 
     def test_on_batch(self, x: Tensor, y: Labels | None = None, *args: Any, **kwargs: Any) -> Any:
+        """As in Keras: the loss and the metrics of images (B, H, W, 3) and their labels."""
         batch = Examples.of(self, x, y)
         return super().test_on_batch(batch.x, batch.y, *args, **kwargs)
 
     def predict_on_batch(self, x: Tensor) -> np.ndarray:
+        """`predict`, without a progress bar."""
         return self.predict(x, verbose=0)
 
     def predict(
@@ -509,6 +513,7 @@ class Classifier(keras.Model):
         return save_to_preset(self, folder, **facts)
 
     def save_weights(self, *args: Any, **kwargs: Any) -> None:
+        """As in Keras. A converted model that has not recovered raises a `ValueError`."""
         self.check_recovered("saved")
         super().save_weights(*args, **kwargs)
 

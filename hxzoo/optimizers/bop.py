@@ -110,6 +110,7 @@ class Bop(private.Optimizer):
     def apply(
         self, grads: Sequence[Tensor], trainable_variables: Sequence[keras.Variable] | None = None
     ) -> None:
+        """As in Keras: take one step, with a gradient for each variable."""
         self._refuse_averaging()
         if not self.built and trainable_variables is not None:
             self.build(list(trainable_variables))

@@ -139,7 +139,12 @@ class TreeExplanation:
         return {symbol: maps[held[tokens]].sum(axis=0) for symbol, held in members.items()}
 
     def plot(self, row: int = 0, leaves: int = figures.MAX_LEAVES) -> "Figure":
-        """One image's tree. A node shows its symbol's pixel map, or else its part of the image."""
+        """One image's tree. A node shows its symbol's pixel map, or else its part of the image.
+
+        Args:
+            row: the image's place in the batch.
+            leaves: the most to draw, from the largest down.
+        """
         shown, grid = self.trees[row].largest(leaves), round(self.matches.shape[1] ** 0.5)
         cells = {s: held.reshape(grid, grid) for s, held in self._members(row, shown).items()}
         answer, teacher = (
