@@ -31,12 +31,13 @@ class Aligning:
     learning_rate: float = 0.005
     batch_size: int = 32
     augment: str = "light"
+    localisation: float = 4
 
     def summary(self) -> str:
         return (
             f"a `fit` on {self.images:,} crops of {self.side} px, in batches of {self.batch_size}, "
             f"with Muon at {self.learning_rate}, {self.augment} augmentation and an alignment "
-            f"loss of {self.alignment}"
+            f"loss of {self.alignment} with a localisation of {self.localisation}"
         )
 
     def fit(self, model: Any, dataset: Any, folder: Path, seed: int) -> Any:
@@ -48,7 +49,7 @@ class Aligning:
             augment=self.augment,
             adapt_norms=False,
             alignment=self.alignment,
-            localisation=4,
+            localisation=self.localisation,
             familiarity=False,
         )
         small.compile()
@@ -152,7 +153,8 @@ def train(name: str, recipe: Recipe, args: argparse.Namespace) -> None:
         model.origin = None  # it is this preset, and did not start from another
     else:
         model = _fit(name, recipe, dataset, split, args)
-    for number, stage in remaining(recipe.aligning, args):
+    done = args.done - 1 if args.trained else 0
+    for number, stage in enumerate(recipe.aligning[done:], done):
         model = stage.fit(model, dataset, args.runs / name / f"stage_{number}", seed=number)
     stages = "; then ".join(stage.summary() for stage in (recipe, *recipe.aligning))
 
@@ -215,17 +217,6 @@ def _fit(name: str, recipe: Recipe, dataset: Any, split: str, args: argparse.Nam
     return hxzoo.graph.rebuilt(model, "float32", recipe.image_size)
 
 
-def add_skipping(parser: argparse.ArgumentParser) -> None:
-    """The arguments that start a recipe from the result of its first stages."""
-    parser.add_argument("--trained", type=Path, help="go on from the preset TRAINED/NAME")
-    parser.add_argument("--done", type=int, default=1, help="the stages that it has had (1)")
-
-
-def remaining(stages: Sequence[Any], args: argparse.Namespace) -> list[tuple[int, Any]]:
-    """Those of a recipe's later `stages` that are still to run, each with its index."""
-    return list(enumerate(stages))[args.done - 1 if args.trained else 0 :]
-
-
 def main(
     recipes: Mapping[str, Recipe], description: str | None, out: str = "presets", runs: str = "runs"
 ) -> None:
@@ -239,7 +230,8 @@ def main(
     parser.add_argument("--epochs", type=int, help="in place of the recipe's")
     parser.add_argument("--alignment", type=float, help="in place of the recipe's")
     parser.add_argument("--tune", action="store_true", help="score on a fifth of the training set")
-    add_skipping(parser)
+    parser.add_argument("--trained", type=Path, help="go on from the preset TRAINED/NAME")
+    parser.add_argument("--done", type=int, default=1, help="the stages that it has had (1)")
     parser.add_argument("--processes", type=int, default=0, help="loaders, to feed a GPU")
     args = parser.parse_args(namespace=argparse.Namespace(script=Path(sys.argv[0]).stem))
     if unknown := set(args.names) - set(recipes):
