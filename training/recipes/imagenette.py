@@ -1,9 +1,6 @@
 """The two larger Imagenette presets."""
 
-from dataclasses import replace
-
 from training.common.from_scratch import Aligning, Recipe, main
-from training.recipes import table1_short
 
 RECIPES = {
     "phbcos_resnet_small_n6_imagenette": Recipe(
@@ -16,7 +13,7 @@ RECIPES = {
         image_size=224,
         aligning=[
             Aligning(5600, 168, 0.2, 0.004),
-            Aligning(142_000, 176, 0.2, 0.006, 128, "strong"),
+            Aligning(4800, 192, 0.25, 0.002, localisation=2),
         ],
     ),
     "phbcos_densenet121_n6_imagenette": Recipe(
@@ -27,12 +24,11 @@ RECIPES = {
         learning_rate=0.035,
         crops={0: 160},
         image_size=192,
-        aligning=[Aligning(4800, 144, 0.25), Aligning(142_000, 160, 0.2, 0.008, 128, "strong")],
+        aligning=[
+            Aligning(4800, 144, 0.25),
+        ],
     ),
 }
-for name in ("phbcos_densenet121_n3_imagenette", "phbcos_densenet121_quaternion_imagenette"):
-    stage = Aligning(142_000, 160, 0.2, 0.008, 128, "strong")
-    RECIPES[name] = replace(table1_short.RECIPES[name], aligning=[stage])
 
 if __name__ == "__main__":
     main(RECIPES, __doc__)
