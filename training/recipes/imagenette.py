@@ -26,6 +26,7 @@ RECIPES = {
         image_size=192,
         aligning=[
             Aligning(4800, 144, 0.25),
+            Aligning(9469, 176, 0.08, 0.002, localisation=1),
         ],
     ),
 }
