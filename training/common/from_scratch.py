@@ -153,8 +153,7 @@ def train(name: str, recipe: Recipe, args: argparse.Namespace) -> None:
         model.origin = None  # it is this preset, and did not start from another
     else:
         model = _fit(name, recipe, dataset, split, args)
-    done = args.done - 1 if args.trained else 0
-    for number, stage in enumerate(recipe.aligning[done:], done):
+    for number, stage in remaining(recipe.aligning, args):
         model = stage.fit(model, dataset, args.runs / name / f"stage_{number}", seed=number)
     stages = "; then ".join(stage.summary() for stage in (recipe, *recipe.aligning))
 
@@ -217,6 +216,17 @@ def _fit(name: str, recipe: Recipe, dataset: Any, split: str, args: argparse.Nam
     return hxzoo.graph.rebuilt(model, "float32", recipe.image_size)
 
 
+def add_skipping(parser: argparse.ArgumentParser) -> None:
+    """The arguments that start a recipe from the result of its first stages."""
+    parser.add_argument("--trained", type=Path, help="go on from the preset TRAINED/NAME")
+    parser.add_argument("--done", type=int, default=1, help="the stages that it has had (1)")
+
+
+def remaining(stages: Sequence[Any], args: argparse.Namespace) -> list[tuple[int, Any]]:
+    """Those of a recipe's later `stages` that are still to run, each with its index."""
+    return list(enumerate(stages))[args.done - 1 if args.trained else 0 :]
+
+
 def main(
     recipes: Mapping[str, Recipe], description: str | None, out: str = "presets", runs: str = "runs"
 ) -> None:
@@ -230,8 +240,7 @@ def main(
     parser.add_argument("--epochs", type=int, help="in place of the recipe's")
     parser.add_argument("--alignment", type=float, help="in place of the recipe's")
     parser.add_argument("--tune", action="store_true", help="score on a fifth of the training set")
-    parser.add_argument("--trained", type=Path, help="go on from the preset TRAINED/NAME")
-    parser.add_argument("--done", type=int, default=1, help="the stages that it has had (1)")
+    add_skipping(parser)
     parser.add_argument("--processes", type=int, default=0, help="loaders, to feed a GPU")
     args = parser.parse_args(namespace=argparse.Namespace(script=Path(sys.argv[0]).stem))
     if unknown := set(args.names) - set(recipes):

@@ -1,4 +1,4 @@
-"""Turn timm's ResNet-18 into a B-cos backbone: a recovery, then a distillation. Resumable.
+"""Turn timm's ResNet-18 into a B-cos backbone: a recovery, then distillations. Resumable.
 
 The data folder holds `imagenette/`, Caltech-101's `101_ObjectCategories/`, `imagen/`, and for the
 score alone the NIPS 2017 development set as `nips/images/` and `nips/images.csv`.
@@ -19,12 +19,18 @@ from huggingface_hub import hf_hub_download
 
 from training.common.calibration import PLANS, calibrate
 from training.common.distillation import Distillation, broad_photos
-from training.common.from_scratch import fidelity
+from training.common.from_scratch import add_skipping, fidelity, remaining
 from training.common.photos import nips
 
 BACKBONES = {
-    "bcos_resnet18_real_imagenet": (1, Distillation(16, 0.005, {0: 0.7, 6: 0.25})),
-    "phbcos_resnet18_n3_imagenet": (3, Distillation(26, 0.01, {0: 0.5, 4: 0.12}, 128)),
+    "bcos_resnet18_real_imagenet": (1, [Distillation(16, 0.005, {0: 0.7, 6: 0.25})]),
+    "phbcos_resnet18_n3_imagenet": (
+        3,
+        [
+            Distillation(26, 0.01, {0: 0.5, 4: 0.12}, 128),
+            Distillation(15, 0.003, {0: 0.04}, per_class=120),
+        ],
+    ),
 }
 STEPS, BATCH, SIDE = 4688, 128, 160  # of the recovery
 SIZE = 224
@@ -42,8 +48,8 @@ def recovered(args: argparse.Namespace, original: Any) -> Any:
     """The first stage's backbone, under the original's head, centred over the classes."""
     n, _ = BACKBONES[args.name]
     model = hxzoo.convert(args.source, n, image_size=SIDE, dtype="auto")
-    if args.recovered:
-        model.pending, trained = None, hxzoo.from_preset(args.recovered / args.name)
+    if args.trained:
+        model.pending, trained = None, hxzoo.from_preset(args.trained / args.name)
         for layer in filter(lambda layer: layer.weights, model.backbone.layers):
             layer.set_weights(trained.get_layer(layer.name).get_weights())
     else:
@@ -54,6 +60,13 @@ def recovered(args: argparse.Namespace, original: Any) -> Any:
     return model
 
 
+def compare(model: Any, original: Any, photos: list[Path]) -> None:
+    """Print the figures by which settings are chosen."""
+    given, wanted = (m.predict(photos, verbose=0).argmax(1) for m in (model, original))
+    found = hxzoo.metrics.controlled_colour_fidelity(model, (photos, wanted), 20)
+    print(f"Held-out photos: {np.mean(given == wanted):.1%} as the original; {found}", flush=True)
+
+
 def main() -> None:
     parser, data = argparse.ArgumentParser(description=__doc__), os.environ.get("HXZOO_DATA")
     parser.add_argument("name", choices=BACKBONES)
@@ -61,27 +74,16 @@ def main() -> None:
     parser.add_argument("--source", default="hf://timm/resnet18.a1_in1k", help="or its folder")
     parser.add_argument("--runs", type=Path, default="runs", help="checkpoints go in RUNS/NAME")
     parser.add_argument("--out", type=Path, default="presets", help="the preset is OUT/NAME")
-    parser.add_argument(
-        "--recovered", type=Path, help="skip the recovery: take the backbone of RECOVERED/NAME"
-    )
+    add_skipping(parser)
     args = parser.parse_args()
     keras.utils.set_random_seed(0)
-    n, distillation = BACKBONES[args.name]
-    original = hxzoo.convert(args.source, b=None, image_size=distillation.side, dtype="auto")
-    model = hxzoo.graph.rebuilt(recovered(args, original), image_size=distillation.side)
-    photos, held_out = broad_photos(args.data)
-    wanted = hxzoo.graph.rebuilt(original, "float32", SIZE).predict(held_out, verbose=0).argmax(1)
-
-    def watch(epoch: int, logs: Any) -> None:
-        if epoch % 3 == 1 or epoch + 1 == distillation.epochs:
-            now = hxzoo.graph.rebuilt(model, "float32", SIZE)
-            agreement = np.mean(now.predict(held_out, verbose=0).argmax(1) == wanted)
-            fidelity = hxzoo.metrics.controlled_colour_fidelity(now, (held_out, wanted), 20)
-            print(f"Held-out photos: {agreement:.1%} as the original; {fidelity}", flush=True)
-
-    watcher = keras.callbacks.LambdaCallback(on_epoch_end=watch)
-    folder = args.runs / args.name / "distillation"
-    distillation.run(model, original, photos, folder, watcher)
+    n, stages = BACKBONES[args.name]
+    original = hxzoo.convert(args.source, b=None, image_size=SIDE, dtype="auto")
+    model = recovered(args, original)
+    for number, stage in remaining(stages, args):
+        model, original = (hxzoo.graph.rebuilt(m, image_size=stage.side) for m in (model, original))
+        keras.utils.set_random_seed(number)
+        stage.run(model, original, args.data, args.runs / args.name / f"stage_{number}")
     model = hxzoo.graph.rebuilt(model, "float32", SIZE)
     model.class_names, preset = imagenet_names(), args.out / args.name
     kind = "B-cos" if n == 1 else f"PHB-cos (n = {n})"
@@ -95,7 +97,8 @@ def main() -> None:
         ),
         recipe=(
             f"`hxzoo.convert`; a recovery of about {STEPS:,} steps of {BATCH} Imagenette images at "
-            f"{SIDE} px; then, under the original's centred head, {distillation.summary()}: "
+            f"{SIDE} px; then, under the original's centred head, "
+            f"{'; then '.join(stage.summary() for stage in stages)}: "
             f"`python -m training.recipes.resnet18_backbones {args.name}`."
         ),
         license="apache-2.0",
@@ -111,6 +114,7 @@ def main() -> None:
             "training set. Its score there is not comparable with that of a model trained anew.",
         ],
     )
+    compare(model, hxzoo.graph.rebuilt(original, "float32", SIZE), broad_photos(args.data)[1])
     scored, credits = nips(args.data, model.class_names)
     split = "the NIPS 2017 development set"
     hxzoo.presets.measure(preset, scored, split, **fidelity(preset, scored))
