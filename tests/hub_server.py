@@ -182,6 +182,7 @@ def hub(tmp_path_factory, monkeypatch):
         "HF_HUB_DISABLE_XET": True,
         "HF_HUB_DISABLE_TELEMETRY": True,
         "HF_HUB_OFFLINE": False,
+        "HF_HUB_ETAG_TIMEOUT": constants.DEFAULT_ETAG_TIMEOUT,
     }
     template = server.url + "/{repo_id}/resolve/{revision}/{filename}"
     fixed = {"ENDPOINT": server.url, "HUGGINGFACE_CO_URL_TEMPLATE": template}

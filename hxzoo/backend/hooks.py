@@ -245,7 +245,9 @@ def until_backward(kept: dict[int, Tensor] | None, key: int, make: Callable[[], 
     """
     if kept is None or NAME != "torch" or not torch.is_grad_enabled() or private.is_stateless():
         return make()
-    if (value := kept.get(key)) is None and (value := make()).grad_fn:
+    if key in kept:
+        return kept[key]
+    if (value := make()).grad_fn:
         kept[key] = value
         value.register_hook(lambda _: kept.clear())
     return value
