@@ -6,6 +6,7 @@ hooks: [scripts/site_hooks.py]
 theme:
   name: readthedocs
   highlightjs: false
+extra_css: [site.css]
 markdown_extensions:
   - pymdownx.superfences
   - pymdownx.highlight: { noclasses: true }
@@ -22,8 +23,9 @@ plugins:
         python:
           options:
             docstring_options: { warnings: false } # one entry may describe several arguments
-            filters: ["!^_", "!^(on_|compute_|update_|step_)", "!_config$", "!_own_variables$", "!^(build|call|prepared?|axes|transform)$"]
-            extensions: [griffe_inherited_docstrings]
+            filters: ["!^_", "!^(on_|compute_|update_|step_)", "!_config$", "!_own_variables$", "!^(build|call|prepared?|axes|transform|train_step)$"]
+            docstring_section_style: list
+            extensions: [griffe_inherited_docstrings, scripts/reference.py]
             heading_level: 3
             inherited_members: true
             merge_init_into_class: true

@@ -52,6 +52,12 @@ class Quantizer(keras.Layer):
 
 
 class _StraightThrough(Quantizer):
+    """A quantizer whose gradient passes straight through.
+
+    Args:
+        clip_value: the gradient is 0 where |x| is larger. None lets it pass everywhere.
+    """
+
     def __init__(self, clip_value: float | None = 1.0, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.clip_value = None if clip_value is None else positive("clip_value", clip_value)
@@ -131,7 +137,7 @@ class ApproxSign(Quantizer):
 
 @register
 class SwishSign(Quantizer):
-    """q = sign(x);  dq/dx = β (2 − βx·tanh(βx/2)) / (1 + cosh βx)."""
+    """q = sign(x);  dq/dx = β (2 − βx·tanh(βx/2)) / (1 + cosh βx), where β is `beta`."""
 
     def __init__(self, beta: float = 5.0, **kwargs: Any) -> None:
         super().__init__(**kwargs)

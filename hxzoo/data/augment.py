@@ -83,7 +83,14 @@ class Augment:
 
     @staticmethod
     def get(augment: "Augment | str | bool | None") -> "Augment | None":
-        """Resolve a recipe's name. True is "light", and False or "none" is no augmentation."""
+        """Resolve a recipe's name. True is "light", and False or "none" is no augmentation.
+
+        Args:
+            augment: "none", "light", "strong" or "paper". An `Augment` or None comes back as it is.
+
+        Raises:
+            ValueError: on any other name.
+        """
         if augment is None or isinstance(augment, Augment):
             return augment
         name = {True: "light", False: "none"}.get(augment, augment)  # type: ignore[arg-type]
@@ -96,7 +103,16 @@ class Augment:
     def together(
         self, layers: list[Image.Image], size: Size, rng: np.random.Generator
     ) -> list[np.ndarray]:
-        """Change an image, and move the masks that follow it in the list in the same way."""
+        """Change an image, and move the masks that follow it in the list in the same way.
+
+        Args:
+            layers: the image, and then its masks.
+            size: the (height, width) of the results.
+            rng: draws the changes.
+
+        Returns:
+            An array for each of `layers`: (H, W, 3) for the image, and (H, W) for a mask.
+        """
         area, shape, left, top, flip = rng.random(5)
         side, stretch = math.sqrt(1 - area * (1 - self.min_area)), self.stretch ** (shape - 0.5)
         width, height = min(side * stretch, 1), min(side / stretch, 1)
@@ -125,7 +141,10 @@ class Augment:
     def mix_batch(
         self, images: np.ndarray, targets: np.ndarray, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Mix images (B, H, W, 3) with their neighbours, and their targets (B, N) likewise."""
+        """Mix images (B, H, W, 3) with their neighbours, and their targets (B, N) likewise.
+
+        Both come back in the same shapes. `rng` draws the images that are mixed, and how.
+        """
         mixed, shares = images.copy(), np.zeros((len(images), 1), "float32")
         for i in np.flatnonzero(rng.random(len(images)) < self.mix):
             share = rng.uniform(0, 0.5)

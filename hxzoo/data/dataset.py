@@ -144,7 +144,7 @@ class Dataset(keras.utils.PyDataset):
         return images, self.labels[order]
 
     def rows(self, index: int) -> list[int]:
-        """The examples that a batch holds in the present epoch."""
+        """The examples that the batch with this `index` holds in the present epoch."""
         return self._examples(self.epoch, index)[1]
 
     def _read(self, epoch: int, index: int) -> tuple[list[int], np.ndarray]:
@@ -193,6 +193,7 @@ class Dataset(keras.utils.PyDataset):
         """Images (B, H, W, 3) with their masks (B, H, W) in 0–1, NaN throughout where none.
 
         Args:
+            indices: the examples to read.
             rng: draws the dataset's augmentation, less mixing. Without it, they are only resized.
         """
         seeds = [None] * len(indices) if rng is None else rng.integers(2**63, size=len(indices))
@@ -222,7 +223,7 @@ class Dataset(keras.utils.PyDataset):
         self.epoch += 1
 
     def set_epoch(self, epoch: int, logs: Mapping[str, float] | None = None) -> None:
-        """Go to the order and the augmentation of an epoch."""
+        """Go to the order and the augmentation of an `epoch`. `logs`, a callback's, is unused."""
         self.epoch = epoch
 
     def check(self) -> Self:
@@ -260,6 +261,12 @@ class Dataset(keras.utils.PyDataset):
         """Checked, shuffled and augmented. The last batch is filled up, so all have one shape.
 
         The dataset's own `image_size` and `augment`, if it was given any, go before these.
+
+        Args:
+            image_size, batch_size, shuffle, augment: as in `Dataset`.
+
+        Raises:
+            ValueError: naming the files that cannot be read.
         """
         return self.check()._with(
             image_size=self.image_size or image_size,
@@ -271,7 +278,7 @@ class Dataset(keras.utils.PyDataset):
         )
 
     def for_inference(self, image_size: Size | None = None) -> Self:
-        """Each image once, unchanged, in order."""
+        """Each image once, unchanged, in order: at the dataset's own size, or else `image_size`."""
         plain = {"augment": None, "shuffle": False, "_full_batches": False, "_shards": 1}
         return self._with(image_size=self.image_size or image_size, **plain)
 
@@ -307,7 +314,7 @@ class Dataset(keras.utils.PyDataset):
         Raises:
             ValueError: if there are fewer images or groups than `count`.
 
-        Example:
+        Examples:
             >>> for train, held_out in scans.folds(5):
             ...     print(train.num_examples, held_out.indices)
         """
@@ -333,7 +340,11 @@ class Dataset(keras.utils.PyDataset):
         return self._with(source=replace(self.source, read=pictures.__getitem__, checked=checked))
 
     def relabelled(self, class_names: Sequence[str], aliases: Mapping[str, str]) -> Self | None:
-        """With labels that index `class_names`, or None if an example's class is not there."""
+        """With labels that index `class_names`, or None if an example's class is not there.
+
+        Args:
+            aliases: other names under which the data may hold those classes, as {other: ours}.
+        """
         source = self.source.relabelled(class_names, aliases)
         return None if source is None else self._with(source=source)
 

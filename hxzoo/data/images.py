@@ -90,6 +90,8 @@ def read_image(
     """Read a file as (H, W, 3) float32 RGB in 0–255, resized if `size` is given.
 
     Args:
+        path: the file.
+        size: one number or (height, width).
         bit_depth: the sensor's, for a 16-bit file that does not state it.
 
     Raises:

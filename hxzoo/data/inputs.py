@@ -73,8 +73,9 @@ def load(
         FileNotFoundError: if the source, or a file that a table lists, is missing.
         ValueError: naming the place and the option to set, where a table or a folder is ambiguous
             or a patient is in two splits.
+        TypeError: if `groups` or `masks` is text, and not one item for each image.
 
-    Example:
+    Examples:
         >>> scans = hxzoo.data.load("scans.csv", group_column="patient", mask_column="lesion")
         >>> train, held_out = scans.hold_out(0.2)
     """
@@ -117,7 +118,13 @@ def load_all(
 ) -> Dataset:
     """Every image of a file, a folder or a table, whatever its split, without labels.
 
-    The arguments are those of `load`.
+    The other arguments are those of `load`.
+
+    Args:
+        source: an image's file, a folder at any depth, or a CSV file or spreadsheet of paths.
+
+    Raises:
+        FileNotFoundError: if the source, or a file that a table lists, is missing.
     """
     return Dataset(sources.everything(source, path_column).with_levels(None, bit_depth))
 

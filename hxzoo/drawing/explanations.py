@@ -48,6 +48,7 @@ def picture_grid(
 
     Args:
         rows: of pairs of a uint8 picture (H, W, 3) and its title.
+        dpi: the pixels to an inch.
     """
     from matplotlib.figure import Figure
 

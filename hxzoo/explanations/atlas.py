@@ -75,6 +75,10 @@ class Atlas:
 
         That is the part of the class's logit which passes through the unit, in the unit's own K
         images. 1 is what an average unit of the layer gives in favour of their leading class.
+
+        Args:
+            model: the one that the atlas was made of.
+            classes: class numbers; by default all.
         """
         classes = range(model.output.shape[-1]) if classes is None else classes
         parts = _through_units(model, self.layer, self.explanation.images, list(classes))
@@ -98,7 +102,7 @@ class Atlas:
         return plot_atlases({self.layer: self})
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write `plot()` to a file, in the format that its suffix names."""
+        """Write `plot()` to `path`, in the format that its suffix names."""
         write_picture(path, self.plot().savefig)
 
     def _repr_html_(self) -> str:

@@ -57,7 +57,7 @@ def differentiable_explanation(
     Raises:
         ValueError: if the model has no exact explanations of images.
 
-    Example:
+    Examples:
         >>> class Sparse(hxzoo.models.Classifier):
         ...     def compute_loss(self, x, y, y_pred, sample_weight=None, training=True):
         ...         why = hxzoo.differentiable_explanation(self, x, y)

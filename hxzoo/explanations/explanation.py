@@ -127,7 +127,7 @@ class Explanation:
         return colour.to_rgba(self.weights, self.contributions, smooth, percentile)
 
     def original(self, index: int) -> np.ndarray:
-        """An input as uint8 (H, W, 3), at its own size. A file is read again."""
+        """The input at `index` as uint8 (H, W, 3), at its own size. A file is read again."""
         source = self.sources[index]
         return np.asarray(to_pillow(self.images[index] if source is None else source()))
 
@@ -147,7 +147,14 @@ class Explanation:
         return overlays.overlay(self.original(index), plane, float(limit), tuple(self.boxes[index]))
 
     def panels(self, size: int, scale: Scale = "shared") -> list[list[Panel]]:
-        """The rows of `plot`, as titled pictures whose longer side is `size` pixels."""
+        """The rows of `plot`, as titled pictures whose longer side is `size` pixels.
+
+        Args:
+            scale: as in `plot`.
+
+        Raises:
+            ValueError: if the inputs are not images.
+        """
         self._need_images()
         limits = self._limits(scale)
         rows = []
@@ -200,7 +207,7 @@ class Explanation:
     def save(
         self, path: str | os.PathLike[str], size: int | None = None, scale: Scale = "shared"
     ) -> None:
-        """Write `plot(size, scale)` to a file, in the format that its suffix names."""
+        """Write `plot(size, scale)` to `path`, in the format that its suffix names."""
         write_picture(path, self.plot(size, scale).savefig)
 
     def _repr_html_(self) -> str | None:

@@ -29,10 +29,14 @@ def explain(
 
     The arguments are those of `explain_batches`.
 
+    Args:
+        model: the model to explain.
+        **options: the keyword arguments of `explain_batches`.
+
     Raises:
         ValueError: naming the first layer that is not dynamic linear, or an unknown target.
 
-    Example:
+    Examples:
         >>> why = hxzoo.explain(model, "photo.jpg", targets="all")
         >>> why.save("why.png")
     """

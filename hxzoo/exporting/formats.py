@@ -32,6 +32,7 @@ def export(
 
     Args:
         model: a model, or anything that `from_preset` takes.
+        path: the ONNX file, or the SavedModel's folder.
         format: "onnx" or "saved_model". By default, ONNX for NAME.onnx and a SavedModel for NAME.
         explain: by default, whenever the model is a classifier with exact explanations.
         targets: add the input "targets" (B,) int64: the classes to explain.
@@ -40,8 +41,10 @@ def export(
 
     Raises:
         ValueError: for ONNX, naming a layer that has no rule.
+        FileExistsError: if a SavedModel's folder is not empty.
+        ImportError: for ONNX, without the `onnx` extra.
 
-    Example:
+    Examples:
         >>> hxzoo.export(model, "model.onnx")
     """
     path = Path(path).expanduser()

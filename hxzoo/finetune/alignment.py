@@ -46,6 +46,10 @@ def misalignment(weights: Tensor, encoded: Tensor) -> Tensor:
     The first term compares w_rgb − w_inverse with the image, wherever the weights are large. The
     second asks each pixel's six weights to point along its six values. Neither says where the
     weights should be large, so neither can move evidence away from what the network uses.
+
+    Args:
+        weights, encoded: the explanations and the encoded images, as `differentiable_explanation`
+            gives them.
     """
     whole = (1, 2, 3)
     size = ops.stop_gradient(ops.max(ops.abs(weights), whole, keepdims=True))

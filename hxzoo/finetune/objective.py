@@ -52,6 +52,7 @@ class Accuracy(keras.metrics.Mean):
     """How often the largest logit is the image's class. A single logit is read by its sign.
 
     Args:
+        name, dtype: as in `keras.metrics.Metric`.
         multi_label: read every logit by its sign, and give the share of labels that are right.
     """
 

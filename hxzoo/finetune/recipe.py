@@ -27,7 +27,7 @@ class Recipe:
     A change holds from the next `fit` on. False, None or 0 switches a part off. The defaults are
     those for random weights.
 
-    Example:
+    Examples:
         >>> model.recipe.augment = "strong"
         >>> model.recipe.schedule = None
     """
@@ -61,7 +61,7 @@ class Recipe:
         return "\n".join(["Recipe(", *lines, ")"])
 
     def check(self) -> None:
-        """Refuse a part that has no meaning."""
+        """Raise a `ValueError` that names a part whose value has no meaning."""
         Augment.get(self.augment)
         for name in (part.name for part in fields(self) if part.type in (float, float | None)):
             real(f"recipe.{name}", getattr(self, name) or 0)
@@ -76,7 +76,7 @@ class Recipe:
         return isinstance(self.schedule, WarmupDecay) and self.schedule.steps == 1
 
     def optimizer(self, precision: str = "float32") -> Muon:
-        """A new optimizer with these settings."""
+        """A new `Muon` with these settings, which orthogonalises in the dtype `precision`."""
         self.check()
         rate, warmup = self.schedule or float(self.learning_rate or 0), WarmupDecay.warmup
         if self.schedule and self.anneals:
@@ -84,7 +84,7 @@ class Recipe:
         return Muon(rate, self.adam, self.rates, warmup, precision)
 
     def for_fine_tuning(self, model: keras.Model) -> Self:
-        """With the rates, norms, head initialisation and alignment that suit trained weights.
+        """A copy with the rates, norms, head initialisation and alignment for a trained `model`.
 
         Adam moves all of a filter's weights together, and the stem's pixels have a large mean. At
         one rate, the stem would disturb trained features seven times as much as a whole stage.

@@ -23,7 +23,13 @@ def lower(*kinds: type | str) -> Callable[[Rule], Rule]:
     holds for these classes and not for their subclasses. A layer's own method `lower` is a rule
     too. A class of Keras's that has no public name, such as an op, is given by its `__name__`.
 
-    Example:
+    Args:
+        *kinds: the classes of layer that the rule is for.
+
+    Returns:
+        A decorator for the rule, a function from the layer and its inputs to a `Value`.
+
+    Examples:
         >>> @hxzoo.graph.lower(SelfGate)
         ... def self_gate(layer, x):
         ...     return x * x.conv(layer.kernel).apply("sigmoid").hold()
@@ -43,7 +49,11 @@ def rule_of(layer: keras.Operation) -> Rule | None:
 
 
 def lowered(layer: keras.Operation, *args: Any, **kwargs: Any) -> Any:
-    """A layer's output as a `Value`. A rule calls this for the layers within its own."""
+    """A layer's output as a `Value`. A rule calls this for the layers within its own.
+
+    Args:
+        *args, **kwargs: those of the layer's call, with a `Value` for each tensor.
+    """
     if walk.has_graph(layer):
         return walk.run(layer, args[0], lowered)
     rule = None if kwargs.get("training") else rule_of(layer)
@@ -126,7 +136,11 @@ class Graph:
         return [value for value in self.values if value in reached and value.varies]
 
     def last_feature_map(self) -> int:
-        """The place in `calls` of the last map larger than 1×1 that lies between two kernels."""
+        """The place in `calls` of the last map larger than 1×1 that lies between two kernels.
+
+        Raises:
+            ValueError: if there is no such map.
+        """
         weighted = {x.layer for x in self.values if x.kind == "conv" or _has_kernel(x)}
         kernels = [place for place, (layer, _) in enumerate(self.calls) if layer in weighted]
         between = range(kernels[0], kernels[-1]) if kernels else ()

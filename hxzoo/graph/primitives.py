@@ -16,8 +16,6 @@ from hxzoo.typing import Shape, Tensor
 Function = Literal[
     "power", "step", "cap", "sigmoid", "hard_sigmoid", "normal_cdf", "tanh", "elu", "softmax"
 ]
-"""With a parameter p: "power" is |x|^p, "step" is 1 above zero and p below, "cap" is
-clip(x, 0, p) / x, and "elu" has alpha p. "softmax" is over the last axis."""
 
 Numbers: TypeAlias = float | Tensor | Callable[[], Tensor]
 """A number, array, tensor or variable, or a function that returns one when it is needed."""
@@ -49,6 +47,7 @@ class Value:
         linear: whether it is M · x of those inputs x that vary, for an M that explanations hold.
             None where only running the model can tell.
         layer: the layer or op whose rule made it.
+        shape: its shape, with None for the batch.
     """
 
     __array_ufunc__ = None  # `array * value` comes to `__rmul__`
@@ -79,7 +78,7 @@ class Value:
         return Value("conv", [self, Constant(kernel)], (None, *grid, filters), window=window)
 
     def pool(self, window: Window, mode: Literal["mean", "max"] = "mean") -> "Value":
-        """The mean or the maximum of each window, in which padding does not count."""
+        """The mean or the maximum, by `mode`, of each `window`. Padding does not count."""
         shape = (None, *window.output_shape(self.shape[1:-1]), self.shape[-1])
         return Value("pool", [self], shape, window=window, mode=mode)
 
@@ -90,12 +89,26 @@ class Value:
         return Value("mean", [self], shape, axes=axes)
 
     def apply(self, function: Function, p: float = 0) -> "Value":
-        """f(x), which is not linear unless it is held."""
+        """f(x), which is not linear unless it is held.
+
+        Args:
+            function: "sigmoid", "hard_sigmoid", "normal_cdf", "tanh", "softmax" over the last
+                axis, or one of the four that take `p`.
+            p: "power" is |x|^p, "step" is 1 above zero and p below, "cap" is clip(x, 0, p) / x,
+                and "elu" has alpha p.
+
+        Raises:
+            ValueError: on any other name.
+        """
         one_of("function", function, get_args(Function))
         return Value("apply", [self], self.shape, False, function=function, p=float(p))
 
     def gate(self, function: Function, p: float = 0, held: bool = True) -> "Value":
-        """x · f(x), such as a ReLU or a GELU. If f(x) is `held`, that is dynamic linear."""
+        """x · f(x), such as a ReLU or a GELU. If f(x) is `held`, that is dynamic linear.
+
+        Args:
+            function, p: f, as in `apply`.
+        """
         return Value("gate", [self], self.shape, held, **self.apply(function, p).settings)
 
     def hold(self) -> "Value":
@@ -107,7 +120,7 @@ class Value:
         return Value("add", [self, Constant(constant)], self.shape)
 
     def pad(self, *margins: Sequence[int]) -> "Value":
-        """Add zeros (before, after) on the axes after the batch's. Negative numbers crop."""
+        """Add `margins` of zeros (before, after) to the axes after the batch's. Negatives crop."""
         pads = [*map(tuple, margins), *[(0, 0)] * (len(self.shape) - len(margins) - 1)]
         sizes = [size + sum(pair) for size, pair in zip(self.shape[1:], pads, strict=True)]
         return Value("pad", [self], (None, *sizes), pads=[(0, 0), *pads])
@@ -118,7 +131,7 @@ class Value:
         return Value("reshape", [self], (None, *(rest if n == -1 else n for n in shape)))
 
     def transpose(self, *order: int) -> "Value":
-        """Reorder the axes after the batch's, which count from 1."""
+        """Put the axes after the batch's, which count from 1, in this `order`."""
         return Value(
             "transpose", [self], (None, *(self.shape[a] for a in order)), order=(0, *order)
         )
@@ -130,7 +143,7 @@ class Value:
         return Value("concat", parts, tuple(shape), all(map(_varies, parts)), axis=axis)
 
     def maximum(self, other: "Value | Numbers") -> "Value":
-        """The larger of two. This one wins a tie."""
+        """The larger of this and `other`. This one wins a tie."""
         return self._binary("maximum", other, self.varies and _varies(other))
 
     def __add__(self, other: "Value | Numbers") -> "Value":

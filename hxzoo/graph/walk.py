@@ -55,11 +55,15 @@ def tap(
     It needs less memory than a direct call, as it keeps no activation past its last use.
 
     Args:
+        inputs: a batch, as the model takes it.
         watch: takes a layer, nested model or op, its first argument, and its output. What it
             returns, unless that is None, replaces the output. In a subclassed model it sees the
             layers that are attributes, or that lie in lists and dicts.
 
-    Example:
+    Returns:
+        The model's outputs.
+
+    Examples:
         >>> maps = {}
         >>> logits = hxzoo.graph.tap(model, images, lambda x, _, y: maps.update({x.name: y}))
     """

@@ -40,6 +40,7 @@ class GridAttention(keras.layers.Layer):
         return ops.reshape(ops.einsum("bhqk,bkhd->bqhd", ops.softmax(scores), v), shape)
 
     def lower(self, inputs: Sequence[Tensor]) -> Tensor:
+        """Its rule, for `inputs` that are each a `Value`: see `hxzoo.graph.lower`."""
         q, k, v = (x.reshape(-1, self.heads, self.depth) for x in inputs)
         scores = (q * self.depth**-0.5).transpose(2, 1, 3) @ k.transpose(2, 3, 1)
         mixed = scores.apply("softmax").hold() @ v.transpose(2, 1, 3)
@@ -83,6 +84,7 @@ class SinCosPositions(keras.layers.Layer):
         return inputs + ops.cast(table, inputs.dtype)
 
     def lower(self, x: Tensor) -> Tensor:
+        """Its rule, for the `Value` x: see `hxzoo.graph.lower`."""
         return x.offset(lambda: self.table(*x.shape[1:]))
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:

@@ -41,6 +41,7 @@ class PHBcosDense(Dense, PHBcos):
     no bias.
 
     Args:
+        units: the number of outputs.
         n, algebra: as in `PHConv2D`.
         b: the pressure to align, at least 1. At 1 the layer is linear, but for MaxOut.
         max_out: each output is the largest of this many adjacent units.
@@ -91,7 +92,7 @@ class PHBcosConv(Conv, PHBcos):
 class PHBcosConv1D(PHBcosConv):
     """A `PHBcos` layer in the shape of `Conv1D`: (B, L, C) -> (B, L', filters).
 
-    The arguments are those of `PHBcosConv2D`.
+    The arguments and the errors are those of `PHBcosConv2D`.
     """
 
     rank = 1
@@ -119,7 +120,7 @@ class PHBcosConv2D(PHBcosConv):
 class PHBcosConv3D(PHBcosConv):
     """A `PHBcos` layer in the shape of `Conv3D`: (B, D, H, W, C) -> (B, D', H', W', filters).
 
-    The arguments are those of `PHBcosConv2D`.
+    The arguments and the errors are those of `PHBcosConv2D`.
     """
 
     rank = 3

@@ -119,14 +119,26 @@ class _QuantizedConv(_Quantized):
 
 @register
 class BinaryConv1D(_QuantizedConv, keras.layers.Conv1D):
-    """`Conv1D` with the quantizers of `BinaryDense`. Padding adds zeros, after quantisation."""
+    """`Conv1D` with quantizers: (B, L, C) -> (B, L', filters).
+
+    Padding adds zeros, after quantisation. The other arguments and the errors are those of
+    `BinaryDense`.
+    """
 
 
 @register
 class BinaryConv2D(_QuantizedConv, keras.layers.Conv2D):
-    """`Conv2D` with the quantizers of `BinaryDense`. Padding adds zeros, after quantisation."""
+    """`Conv2D` with quantizers: (B, H, W, C) -> (B, H', W', filters).
+
+    Padding adds zeros, after quantisation. The other arguments and the errors are those of
+    `BinaryDense`.
+    """
 
 
 @register
 class BinaryConv3D(_QuantizedConv, keras.layers.Conv3D):
-    """`Conv3D` with the quantizers of `BinaryDense`. Padding adds zeros, after quantisation."""
+    """`Conv3D` with quantizers: (B, D, H, W, C) -> (B, D', H', W', filters).
+
+    Padding adds zeros, after quantisation. The other arguments and the errors are those of
+    `BinaryDense`.
+    """

@@ -31,7 +31,7 @@ class CenteredNorm(UncenteredNorm):
 
 @register
 class CenteredPositionNorm(CenteredNorm):
-    """Standardises the channels of each position, as ConvNeXt and transformers do."""
+    """Standardises the channels of each position of (B, ..., C), as transformers do."""
 
     lower = CenteredNorm._lower
 
@@ -41,7 +41,7 @@ class CenteredPositionNorm(CenteredNorm):
 
 @register
 class CenteredLayerNorm(CenteredNorm):
-    """Standardises all the values of each example: a group norm with one group."""
+    """Standardises all the values of each example of (B, ..., C): a group norm with one group."""
 
     lower = CenteredNorm._lower
 

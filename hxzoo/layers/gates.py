@@ -45,6 +45,7 @@ class GatedActivation(keras.layers.Layer):
         return inputs * mode.held(_FACTORS[self.function](inputs))
 
     def lower(self, x: Tensor) -> Tensor:
+        """Its rule, for the `Value` x: see `hxzoo.graph.lower`."""
         return x.gate(*GATES[self.function])
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
@@ -63,6 +64,7 @@ class Gate(keras.layers.Layer):
         return x * mode.held(gate)
 
     def lower(self, inputs: Sequence[Tensor]) -> Tensor:
+        """Its rule, for `inputs` that are each a `Value`: see `hxzoo.graph.lower`."""
         return inputs[0] * inputs[1].hold()
 
     def compute_output_shape(self, input_shape: Sequence[Shape]) -> Shape:
@@ -85,6 +87,7 @@ class ChannelScale(keras.layers.Layer):
         return inputs * self.gamma
 
     def lower(self, x: Tensor) -> Tensor:
+        """Its rule, for the `Value` x: see `hxzoo.graph.lower`."""
         return x * self.gamma
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:

@@ -27,7 +27,12 @@ def _variance(x: Tensor, axes: Sequence[int], dtype: str) -> Tensor:
 
 
 class UncenteredNorm(keras.layers.Layer):
-    """x · gamma / √(variance + epsilon), with one gamma for each channel of the last axis."""
+    """x · gamma / √(variance + epsilon), with one gamma for each channel of the last axis.
+
+    Args:
+        epsilon: added to the variance, so that a constant input gives a finite output.
+        gamma_initializer: the first values of gamma, the factor on each channel.
+    """
 
     dynamic_linear = True
 
@@ -104,7 +109,7 @@ class UncenteredBatchNorm(UncenteredNorm, mode.Preparable):
 
 @register
 class UncenteredPositionNorm(UncenteredNorm):
-    """Divides each position by the deviation of its channels."""
+    """Divides each position of (B, ..., C) by the standard deviation of its channels."""
 
     def call(self, inputs: Tensor) -> Tensor:
         return inputs * self.factor(_variance(mode.held(inputs), (-1,), self.variable_dtype))
@@ -112,7 +117,7 @@ class UncenteredPositionNorm(UncenteredNorm):
 
 @register
 class UncenteredLayerNorm(UncenteredNorm):
-    """Divides each example by the deviation of all its values."""
+    """Divides each example of (B, ..., C) by the standard deviation of all its values."""
 
     def call(self, inputs: Tensor) -> Tensor:
         axes = tuple(range(1, len(inputs.shape)))

@@ -63,7 +63,12 @@ class PH(Hypercomplex):
 
 @register
 class PHDense(Dense, PH):
-    """`keras.layers.Dense`, plus `n` and `algebra`: (..., inputs) -> (..., units)."""
+    """`keras.layers.Dense`, plus `n` and `algebra`: (..., inputs) -> (..., units).
+
+    Args:
+        units, activation, use_bias: as in Keras.
+        n, algebra: as in `PHConv2D`.
+    """
 
     def __init__(
         self,
@@ -82,7 +87,10 @@ class PHDense(Dense, PH):
 
 @register
 class PHConv1D(Conv, PH):
-    """`keras.layers.Conv1D`, plus `n` and `algebra`: (B, L, C) -> (B, L', filters)."""
+    """`keras.layers.Conv1D`, plus `n` and `algebra`: (B, L, C) -> (B, L', filters).
+
+    The arguments and the errors are those of `PHConv2D`.
+    """
 
     rank = 1
 
@@ -95,6 +103,7 @@ class PHConv2D(Conv, PH):
         n, algebra: the kernel is a sum of n Kronecker products, with 1/n of the weights. The
             algebra is "learned", "complex", "quaternion", "tessarine", "dual_quaternion",
             "octonion", or an array (n, n, n).
+        filters, kernel_size, strides, padding, data_format, dilation_rate, groups: as in Keras.
 
     Raises:
         ValueError: if `n` is not that of a named algebra, or as `PHBcosConv2D` does.
@@ -105,6 +114,9 @@ class PHConv2D(Conv, PH):
 
 @register
 class PHConv3D(Conv, PH):
-    """`keras.layers.Conv3D`, plus `n` and `algebra`: (B, D, H, W, C) -> (B, ..., filters)."""
+    """`keras.layers.Conv3D`, plus `n` and `algebra`: (B, D, H, W, C) -> (B, ..., filters).
+
+    The arguments and the errors are those of `PHConv2D`.
+    """
 
     rank = 3

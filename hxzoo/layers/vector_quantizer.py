@@ -61,12 +61,12 @@ class VectorQuantizer(keras.Layer):
         return self._scaled(self.codebook)
 
     def distances(self, inputs: Tensor) -> Tensor:
-        """‖z − e‖² to every code: (..., D) -> (..., M)."""
+        """‖z − e‖² from the `inputs` (..., D) to every code: (..., M)."""
         z, codes = self._scaled(inputs), self.codes()
         return dot(z, z) + dot(codes, codes)[:, 0] - ops.matmul(z, 2 * ops.transpose(codes))
 
     def symbols(self, inputs: Tensor) -> Tensor:
-        """The index of the nearest code: (..., D) -> (...)."""
+        """The index (...) of the code that is nearest to each of the `inputs` (..., D)."""
         if self.unit_length:  # the largest product is the smallest angle, at any length of z
             return ops.argmax(ops.matmul(widen(inputs), ops.transpose(self.codes())), axis=-1)
         return ops.argmin(self.distances(inputs), axis=-1)

@@ -14,9 +14,10 @@ GEOMETRIES: dict[str, type[Manifold]] = {
 
 
 def get(geometry: str, curvature: Curvature = 1.0) -> Manifold:
-    """Return the manifold named "poincare", "hyperboloid" or "euclidean".
+    """The manifold of a geometry.
 
     Args:
+        geometry: "poincare", "hyperboloid" or "euclidean".
         curvature: as in `Manifold`.
 
     Raises:

@@ -64,19 +64,19 @@ class Manifold(abc.ABC):
 
     @abc.abstractmethod
     def exp0(self, v: Tensor) -> Tensor:
-        """`exp` at the origin."""
+        """`exp` at the origin: the point (..., D) that the tangent vector v (..., D) leads to."""
 
     @abc.abstractmethod
     def log0(self, x: Tensor) -> Tensor:
-        """`log` at the origin."""
+        """`log` at the origin: the tangent vector (..., D) that leads to the point x (..., D)."""
 
     @abc.abstractmethod
     def distance(self, x: Tensor, y: Tensor) -> Tensor:
-        """Geodesic distance: (..., D), (..., D) -> (...)."""
+        """The geodesic distance (...) between points x and y (..., D)."""
 
     @abc.abstractmethod
     def pairwise_distance(self, x: Tensor, y: Tensor) -> Tensor:
-        """The distance of every pair: (..., N, D), (..., M, D) -> (..., N, M)."""
+        """The distance (..., N, M) of every pair from x (..., N, D) and y (..., M, D)."""
 
     @abc.abstractmethod
     def transport(self, x: Tensor, y: Tensor, v: Tensor) -> Tensor:
@@ -84,7 +84,7 @@ class Manifold(abc.ABC):
 
     @abc.abstractmethod
     def inner(self, x: Tensor, u: Tensor, v: Tensor) -> Tensor:
-        """The metric's product of two tangent vectors at x: (...)."""
+        """The metric's product (...) of the tangent vectors u and v (..., D) at x."""
 
     @abc.abstractmethod
     def riemannian_gradient(self, x: Tensor, gradient: Tensor) -> Tensor:
@@ -96,18 +96,18 @@ class Manifold(abc.ABC):
 
     @abc.abstractmethod
     def to_ball(self, x: Tensor) -> Tensor:
-        """The same point in the Poincaré ball of radius 1/√c: (..., D) -> (..., d)."""
+        """The point x (..., D) in the Poincaré ball of radius 1/√c: (..., d)."""
 
     @abc.abstractmethod
     def from_ball(self, x: Tensor) -> Tensor:
-        """The inverse of `to_ball`."""
+        """The inverse of `to_ball`: from a point x (..., d) of the ball to (..., D)."""
 
     def from_tangent(self, u: Tensor) -> Tensor:
-        """`exp0` of d free coordinates, for code that serves every geometry: -> (..., D)."""
+        """`exp0` of free coordinates u (..., d), for code that serves every geometry: (..., D)."""
         return self.exp0(u)
 
     def to_tangent(self, x: Tensor) -> Tensor:
-        """The inverse of `from_tangent`: (..., D) -> (..., d)."""
+        """The inverse of `from_tangent`: from a point x (..., D) to (..., d)."""
         return self.log0(x)
 
     def origin_like(self, x: Tensor) -> Tensor:
@@ -115,7 +115,7 @@ class Manifold(abc.ABC):
         return self.project(ops.zeros_like(widen(x)))
 
     def radius(self, x: Tensor) -> Tensor:
-        """The distance from the origin: (..., D) -> (...)."""
+        """The distance (...) of a point x (..., D) from the origin."""
         return self.distance(self.origin_like(x), x)
 
     def mobius_scale(self, t: float | Tensor, x: Tensor) -> Tensor:

@@ -45,7 +45,7 @@ class Euclidean(Manifold):
         return self.exp(x, y)
 
     def to_ball(self, x: Tensor) -> Tensor:
-        """For pictures: keeps directions and distances from the origin, but no other distance."""
+        """For pictures: keeps x's direction and distance from the origin, but no other distance."""
         return PoincareBall(self.curvature).exp0(widen(x) / 2)
 
     def from_ball(self, x: Tensor) -> Tensor:

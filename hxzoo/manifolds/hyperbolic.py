@@ -92,7 +92,7 @@ class PoincareBall(_Hyperbolic):
         return self.project(x)
 
     def to_hyperboloid(self, x: Tensor) -> Tensor:
-        """The same point on the hyperboloid of this curvature: (..., d) -> (..., d + 1)."""
+        """The point x (..., d) on the hyperboloid of this curvature: (..., d + 1)."""
         return self._down(hyperboloid_maths.from_ball(self._point(x)))
 
     def gyration(self, x: Tensor, y: Tensor, v: Tensor) -> Tensor:

@@ -75,6 +75,9 @@ class Predictions:
 
         Args:
             top, threshold: in their place, this many classes, or those at least this probable.
+
+        Raises:
+            ValueError: on a `threshold` outside 0–1, or a `top` below 1.
         """
         if threshold is not None and not 0 <= threshold <= 1:
             raise ValueError(f"`threshold` must lie from 0 to 1. Received: {threshold}")
@@ -114,6 +117,10 @@ class Predictions:
     ) -> None:
         """Write `table`, one row an image. A cell that a spreadsheet would run stays text.
 
+        Args:
+            path: the file.
+            top, threshold: as in `answers`.
+
         Raises:
             FileExistsError: if the file holds anything but earlier predictions.
         """
@@ -127,7 +134,7 @@ def predictions(model: keras.Model, images: typing.Images) -> Predictions:
     Raises:
         ValueError: if the model does not name its classes, or its outputs are not finite.
 
-    Example:
+    Examples:
         >>> found = hxzoo.metrics.predictions(model, "scans.csv")
         >>> found.write_csv("answers.csv")
         >>> print(found.scores())
@@ -149,10 +156,13 @@ def predictions(model: keras.Model, images: typing.Images) -> Predictions:
 def score(model: keras.Model, dataset: typing.Images) -> Scores:
     """The `Scores` of a model on labelled images, at its operating point if it has one.
 
+    Args:
+        dataset: anything with labels that `hxzoo.data.load` takes.
+
     Raises:
         ValueError: if the images have no labels, or have classes that the model lacks.
 
-    Example:
+    Examples:
         >>> scores = hxzoo.metrics.score(model, held_out)
         >>> scores["auroc"], scores.intervals["sensitivity_PNEUMONIA"]
     """

@@ -48,9 +48,12 @@ def true_and_wrong(dataset: Dataset, classes: int, seed: int = 0) -> np.ndarray:
 def controlled_colour_fidelity(
     model: Classifier, dataset: Images, images: int = 100, seed: int = 0
 ) -> ColourFidelity:
-    """The means for the true class and for a wrong one, which `seed` draws for each image.
+    """A `model`'s means for the true class and for a wrong one, which `seed` draws for each image.
 
     They are over `images` that are evenly spread through `dataset`.
+
+    Raises:
+        ValueError: if the images have no labels, or the model has no exact explanations.
     """
     sample = spread_sample(model, dataset, images)
     absent = as_rows(np.asarray(sample.labels), model.num_classes) < 0.5
@@ -61,5 +64,8 @@ def controlled_colour_fidelity(
 
 
 def mean_colour_fidelity(model: Classifier, dataset: Images, images: int = 100) -> float:
-    """The true class's figure of `controlled_colour_fidelity`. Report it with its control."""
+    """The true class's figure of `controlled_colour_fidelity`. Report it with its control.
+
+    The arguments and the errors are those of `controlled_colour_fidelity`.
+    """
     return controlled_colour_fidelity(model, dataset, images).true_class

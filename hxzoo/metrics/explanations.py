@@ -42,7 +42,7 @@ def measure_explanations(
         images: how many the other measures take, but for robustness, which makes `copies` of ten.
         logits: `model.predict(dataset)`, if it is at hand.
 
-    Example:
+    Examples:
         dict(measure_explanations(model, "photos/", ["bcos", "grad_cam"], pointing=[2]))
     """
     named = [(one_of("method", method, METHODS), f"{method}.") for method in methods or ()]

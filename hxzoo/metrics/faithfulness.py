@@ -44,11 +44,15 @@ def deletion_insertion(
     """The curves of Petsiuk et al. (2018). An absent pixel has the image's mean colour.
 
     Args:
+        model: a classifier of images, of hxzoo or any other Keras model that `method` can explain.
         targets: one class for all images, or an array (B, 1); by default the predictions.
         method, **options: those of `attribute`.
         steps: the number of equal parts in which the pixels go or come.
         smooth: the box that smooths each map, by default 15 px. Single pixels would be deleted in
             patterns that upset a network for reasons that have nothing to do with the class.
+
+    Raises:
+        ValueError: on more than one target for an image, or as `attribute` does.
     """
     seen = probing.as_seen(model, images)
     classes = _one_class(model, seen, targets)
@@ -84,6 +88,10 @@ def random_weights_check(
         targets, method, options: those of `attribute`.
         layers: "all", or "head" for the last layer with a kernel.
         seed: that of the shuffle.
+
+    Raises:
+        ValueError: on another `layers`, on more than one target for an image, or as `attribute`
+            does.
     """
     seen = probing.as_seen(model, images)
     classes = _one_class(model, seen, targets)

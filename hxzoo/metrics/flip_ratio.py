@@ -20,6 +20,7 @@ class FlipRatio(keras.metrics.Metric):
 
     Args:
         shape: the shape of the tensor to watch.
+        name, dtype: as in `keras.metrics.Metric`.
     """
 
     def __init__(self, shape: Shape, name: str = "flip_ratio", dtype: str | None = None) -> None:

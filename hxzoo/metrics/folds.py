@@ -26,6 +26,7 @@ def cross_validate(
 
     Args:
         build: returns a new, unfitted classifier each time that it is called.
+        folds: at least 2.
         validation_split: the share of each fold's training images that calibrates its model and
             sets its operating point. The fold's own images have no part in either.
         **options: those of `fit`.
@@ -36,7 +37,7 @@ def cross_validate(
     Raises:
         ValueError: if `build` gives the same weights twice, or there are fewer groups than folds.
 
-    Example:
+    Examples:
         >>> build = lambda: hxzoo.models.ResNet(num_classes=2, image_size=16, widths=(8,))
         >>> print(hxzoo.metrics.cross_validate(build, "scans.csv", folds=2).scores())
     """
@@ -65,6 +66,11 @@ def out_of_fold(
     """`cross_validate`, with a function of your own from (fold, train, validation) to a model.
 
     The result's table has a column "fold", which counts from 1.
+
+    The other arguments are those of `cross_validate`.
+
+    Args:
+        fitted: returns a model that is trained on those two datasets.
     """
     given = labelled(images)
     dataset = copy.copy(given)

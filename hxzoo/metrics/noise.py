@@ -41,6 +41,9 @@ def add_noise(
     that of the brightest value; and for "salt_and_pepper", the share of pixels that turn black or
     white.
 
+    Args:
+        seed: that of the noise, or a generator to draw it from.
+
     Raises:
         ValueError: on another `kind`, or an `amount` outside (0, 1].
     """
@@ -81,10 +84,11 @@ def noise_robustness(
     value_range: tuple[float, float] = (0, 255),
     seed: int = 0,
 ) -> Robustness:
-    """Explain noisy `copies` of each of two or more images. `add_noise` has the noise's arguments.
+    """Explain noisy `copies` of each of two or more images.
 
     Args:
         explainer: from a batch of images to their maps (B, ...), in any units.
+        kind, amount, value_range, seed: those of `add_noise`.
         predict: from a batch of images to the model's scores (B, classes).
 
     Raises:

@@ -22,6 +22,9 @@ def localisation(maps: np.ndarray, smooth: int | None = None) -> np.ndarray:
     Cells run along the rows of a square grid. Maps are smoothed, by default over 15 px, and only
     their positive part counts. A map without one scores 0.
 
+    Args:
+        smooth: the side of the box that smooths the maps.
+
     Raises:
         ValueError: if the number of cells is no square, or they do not divide the maps.
     """
@@ -73,13 +76,18 @@ class PointingGame:
     """Grids of a classifier's surest images, on which any number of methods can play.
 
     Args:
+        dataset: labelled images, from which the cells are taken.
         side, grids: a grid has side × side cells, and each holds a whole image at the model's size.
+        seed: draws the classes of each grid, and the order of their images.
         dtype: the policy of the model that sees the grids; by default that of `model`.
         logits: `model.predict(dataset)`, if it is at hand.
 
     Attributes:
         model: a copy of the classifier that takes a whole grid without shrinking it.
         examples, classes: (grids, side²), what each cell holds.
+
+    Raises:
+        ValueError: if the model is sure of images of fewer classes than a grid has cells.
     """
 
     def __init__(
@@ -109,7 +117,11 @@ class PointingGame:
     def play(
         self, method: Method = "bcos", grids: slice = slice(None), **options: Any
     ) -> Iterator[np.ndarray]:
-        """Yield the `localisation` (B, side²) of these grids, some at a time."""
+        """Yield the `localisation` (B, side²) of these grids, some at a time.
+
+        Args:
+            method, **options: those of `attribute`.
+        """
         numbers, step = np.arange(len(self.examples))[grids], pass_size(self.size, copies=2)
         for start in range(0, len(numbers), step):
             rows = numbers[start : start + step]
@@ -117,7 +129,11 @@ class PointingGame:
             yield localisation(maps)
 
     def scores(self, method: Method = "bcos", **options: Any) -> np.ndarray:
-        """The `localisation` (grids, side²) of all grids, with a progress bar if that is slow."""
+        """The `localisation` (grids, side²) of all grids, with a progress bar if that is slow.
+
+        Args:
+            method, **options: those of `attribute`.
+        """
         scores: list[np.ndarray] = []
         with tqdm(desc="Pointing", total=len(self.examples), delay=1, leave=False) as bar:
             for part in self.play(method, **options):
@@ -139,6 +155,8 @@ def pointing_game(
 
     The result is (grids, side²), and its mean is the score: 1 at best, and 1/side² by chance.
     `method` and `options` are those of `attribute`.
+
+    The other arguments are those of `PointingGame`.
 
     Raises:
         ValueError: if the model is sure of images of fewer classes than a grid has cells.

@@ -32,6 +32,13 @@ def symbol_removal(
     A patch is the cells in a token's window. The control paints as many other cells at random, and
     takes background only when nothing else is left. Neither paints more than half of an image.
 
+    Args:
+        tree: the fitted tree that has the symbol.
+        seed: draws the control's cells.
+
+    Returns:
+        How often the teacher's answer changes and how far its lead falls, each with its control.
+
     Raises:
         ValueError: if no image of that class holds the symbol.
     """

@@ -54,7 +54,15 @@ class TreeRobustness(NamedTuple):
 def tree_robustness(
     tree: SurrogateTree, images: Images, kind: str = "gaussian", copies: int = 100
 ) -> TreeRobustness:
-    """How a tree's pictures and image trees change, on the copies that `map_robustness` draws."""
+    """How a tree's pictures and image trees change, on the copies that `map_robustness` draws.
+
+    Args:
+        kind: the noise, as in `add_noise`.
+        copies: the noisy copies of each image.
+
+    Raises:
+        ValueError: on fewer than two images, or a tree that was made with `decoder=False`.
+    """
     reads = []  # the clean images, then the copies of each
 
     def pictures(batch: np.ndarray) -> np.ndarray:

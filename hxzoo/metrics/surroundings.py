@@ -28,6 +28,9 @@ def spread(maps: np.ndarray) -> np.ndarray:
     """The root-mean-square distance (...) of each map's positive part from its centre, in pixels.
 
     It needs no mask, so it suits single units. A ring around a thing has more than the thing.
+
+    Args:
+        maps: (..., H, W).
     """
     masses, variance = _masses(maps), 0
     for profile in (masses.sum(axis=-1), masses.sum(axis=-2)):

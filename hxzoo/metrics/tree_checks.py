@@ -66,6 +66,7 @@ def check_tree(
         images: in any form that `fit` takes; a few hundred at least, for steady figures.
         cache: `tree.read(images)`, if it is at hand, which saves a pass of the teacher.
         planted_parts: whether to run check 6, which trains a small network and a tree on it.
+        seed: that of the checks' samples and random controls.
     """
     rng, knowledge = np.random.default_rng(seed), tree.knowledge
     leaves, answers, sample, rows = _read(tree, images, cache, rng)

@@ -108,6 +108,11 @@ class OperatingPoint:
 
         Each lies halfway to the next image below, so that rounding does not lose the last one.
 
+        Args:
+            probabilities: (B, N), of validation images.
+            labels: their class numbers (B,), or rows of targets (B, N).
+            goals: {class number: sensitivity}.
+
         Raises:
             ValueError: if all the images have such a class, or none has.
         """

@@ -55,11 +55,13 @@ class Classifier(keras.Model):
     Args:
         backbone: a functional model from such images, by a `PixelEncoding`, to a feature map.
             Its layers are the classifier's own, so `backbone.trainable = False` freezes them.
+        num_classes: the number of logits.
         class_names: one for each class. Without them, the first `fit` takes the data's.
         class_aliases: other names under which data may hold these classes, as {other: ours}.
         b, max_out: those of the head, a 1×1 B-cos convolution under a spatial mean.
             With `b=None` it is a plain convolution.
         temperature: divides the logits.
+        dtype, name: the Keras dtype policy of the head, and the model's name.
         use_gain: as in `LogitLayer`. A new head has a gain, which its first `fit` sets.
         adapt_norms: in place of the recipe's.
         linear_head: a plain convolution without a bias, which keeps explanations exact.
@@ -174,7 +176,11 @@ class Classifier(keras.Model):
         return names if self.head.is_blank and not known else self.class_names
 
     def align(self, images: Images) -> data.Dataset:
-        """A dataset of `images`, unshuffled, at this model's size, with labels in its order."""
+        """A dataset of `images`, unshuffled, at this model's size, with labels in its order.
+
+        Raises:
+            ValueError: if the images have classes that the model lacks.
+        """
         dataset = inputs.as_dataset(images)
         if self._class_names is None and dataset.relabelled(self.class_names, {}) is None:
             names = self.names_for(dataset)
@@ -198,7 +204,11 @@ class Classifier(keras.Model):
         )
 
     def stateless_call(self, *args: Any, training: bool | None = None, **kwargs: Any) -> Any:
-        """As in Keras: the logits for given values of the variables, and their new values."""
+        """As in Keras: the logits for given values of the variables, and their new values.
+
+        Args:
+            training: as in a call.
+        """
         if self._are_maps(args[2]):
             variables = [*self.trainable_variables, *self.non_trainable_variables]
             with keras.StatelessScope(list(zip(variables, [*args[0], *args[1]], strict=True))):
@@ -234,6 +244,11 @@ class Classifier(keras.Model):
         Keras's own losses and metrics are given logits or probabilities, as each needs. On
         PyTorch, `jit_compile=True` makes training, predicting and explaining quicker, after
         minutes of compiling.
+
+        Args:
+            optimizer, loss, metrics: as in Keras, in place of those defaults.
+            loss_weights, weighted_metrics, run_eagerly, steps_per_execution: as in Keras.
+            auto_scale_loss: as in Keras.
         """
         super().compile(**self._compiled_for.arguments(self, _arguments(locals())))
 
@@ -289,9 +304,12 @@ class Classifier(keras.Model):
         Args:
             x, y: labelled images; or images, and a class number, a name or a row of targets for
                 each.
+            batch_size, epochs, verbose, callbacks, shuffle, sample_weight: as in Keras.
             validation_split: a share of each class of a dataset, or the last rows of arrays.
             validation_data: labelled images, on which the model is also calibrated at the end.
             class_weight: by class number or name. By default the recipe balances the classes.
+            initial_epoch, steps_per_epoch: as in Keras.
+            validation_steps, validation_batch_size, validation_freq: as in Keras.
 
         Returns:
             The loss and the metrics of each epoch.
@@ -301,7 +319,7 @@ class Classifier(keras.Model):
                 those of a trained head, and on validation images that are also trained on.
             FloatingPointError: if training diverges.
 
-        Example:
+        Examples:
             >>> train, held_out = hxzoo.data.load("photos/").hold_out(0.2)
             >>> model.fit(train, validation_data=held_out, epochs=5)
         """
@@ -343,7 +361,7 @@ class Classifier(keras.Model):
         self.train_function = self.test_function = self.predict_function = None
 
     def check_recovered(self, action: str) -> None:
-        """Refuse what a converted model cannot do until it has recovered."""
+        """Raise a `ValueError` that names the `action`, if a converted model has yet to recover."""
         if self.pending:
             raise ValueError(
                 f"This converted model cannot be {action} yet: it has not recovered from its "
@@ -364,8 +382,15 @@ class Classifier(keras.Model):
     ) -> list[float] | dict[str, float]:
         """As in Keras, on anything that `hxzoo.data.load` takes.
 
+        Args:
+            x, y: as in `fit`.
+            batch_size, verbose, sample_weight, steps, callbacks: as in Keras.
+
         Returns:
             The loss and then each metric, or with `return_dict` the same by name.
+
+        Raises:
+            ValueError: on bad images or labels, or on classes that the model lacks.
         """
         with distribution.whole_batches(kwargs):
             if not kwargs.get(private.FROM_FIT):
@@ -382,18 +407,18 @@ class Classifier(keras.Model):
             )
 
     def train_on_batch(self, x: Tensor, y: Labels | None = None, *args: Any, **kwargs: Any) -> Any:
-        """As in Keras: one step on images (B, H, W, 3) and their labels, with its metrics."""
+        """As in Keras: one step on images `x` (B, H, W, 3) and labels `y`, with its metrics."""
         batch = Examples.of(self, x, y)
         self.apply_recipe()
         return super().train_on_batch(batch.x, batch.y, *args, **kwargs)
 
     def test_on_batch(self, x: Tensor, y: Labels | None = None, *args: Any, **kwargs: Any) -> Any:
-        """As in Keras: the loss and the metrics of images (B, H, W, 3) and their labels."""
+        """As in Keras: the loss and the metrics of images `x` (B, H, W, 3) and labels `y`."""
         batch = Examples.of(self, x, y)
         return super().test_on_batch(batch.x, batch.y, *args, **kwargs)
 
     def predict_on_batch(self, x: Tensor) -> np.ndarray:
-        """`predict`, without a progress bar."""
+        """`predict` on `x`, without a progress bar."""
         return self.predict(x, verbose=0)
 
     def predict(
@@ -404,9 +429,15 @@ class Classifier(keras.Model):
         steps: int | None = None,
         callbacks: Sequence[keras.callbacks.Callback] | None = None,
     ) -> np.ndarray:
-        """The logits (B, num_classes) of anything that `hxzoo.data.load` takes.
+        """The logits (B, num_classes) of `x`, which is anything that `hxzoo.data.load` takes.
 
-        Example:
+        Args:
+            batch_size, verbose, steps, callbacks: as in Keras.
+
+        Raises:
+            ValueError: naming the file or the shape, if an input is no image.
+
+        Examples:
             >>> model.class_names[model.predict("photo.jpg").argmax()]
         """
         if steps or callbacks or keras.distribution.distribution():
@@ -478,13 +509,17 @@ class Classifier(keras.Model):
         Raises:
             ValueError: if the images have no labels, or only one class.
 
-        Example:
+        Examples:
             >>> model.calibrate(held_out, sensitivity={"PNEUMONIA": 0.95})
         """
         self.reliability = measuring.calibrated(self, images, sensitivity)
 
     def fit_familiarity(self, images: Images, held_out: Images | None = None) -> None:
-        """Learn what training `images` are like, so that 98% of them and of `held_out` pass."""
+        """Learn what training `images` are like, so that 98% of them and of `held_out` pass.
+
+        Raises:
+            ValueError: on fewer than ten images.
+        """
         self.reliability = measuring.familiarised(self, images, held_out)
 
     def passes(
@@ -494,7 +529,13 @@ class Classifier(keras.Model):
         batch_size: int | None = None,
         description: str | None = None,
     ) -> list[np.ndarray]:
-        """The results of a `compiled` function on `images`, which are read a batch at a time."""
+        """The results of a `compiled` function on `images`, which are read a batch at a time.
+
+        Args:
+            run: from a batch to an array, or to several.
+            batch_size: the most images in one pass.
+            description: the title of a progress bar; None for no bar.
+        """
         options: dict[str, Any] = {"pixels": self.encoding is not None, "levels": self.levels}
         parts = [
             in_passes(run, batch, size=batch_size and min(batch_size, pass_size(batch.shape[1:3])))
@@ -505,11 +546,17 @@ class Classifier(keras.Model):
     def explain(
         self, images: Images, targets: Targets | None = None, **options: Any
     ) -> Explanation:
-        """Explain this model's answers: see `hxzoo.explain`."""
+        """Explain this model's answers.
+
+        The arguments and the errors are those of `hxzoo.explanations.explain`.
+        """
         return explain(self, images, targets, **options)
 
     def save_to_preset(self, folder: Path, **facts: Any) -> Record:
-        """Save a folder for `hxzoo.from_preset`: see `hxzoo.save_to_preset`."""
+        """Save a folder for `hxzoo.from_preset`.
+
+        The arguments and the errors are those of `hxzoo.presets.save_to_preset`.
+        """
         return save_to_preset(self, folder, **facts)
 
     def save_weights(self, *args: Any, **kwargs: Any) -> None:

@@ -26,7 +26,7 @@ def ConvNeXt(
     rescale: bool = True,
     class_names: Sequence[str] | None = None,
 ) -> Classifier:
-    """A compiled ConvNeXt-T by default. The arguments that it shares are those of `DenseNet`.
+    """A compiled ConvNeXt-T by default. Shared arguments and errors are those of `DenseNet`.
 
     The stem and the depthwise convolutions are real-valued. A plain network has GELU.
 

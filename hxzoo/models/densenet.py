@@ -33,10 +33,12 @@ def DenseNet(
 ) -> Classifier:
     """A compiled DenseNet classifier. The defaults give the original B-cos DenseNet121.
 
+    A plain network has batch norm and ReLU.
+
     Args:
         num_classes: the number of logits.
         n, algebra: those of the layers. The head is real-valued.
-        b: the B of the B-cos layers. None is a plain network, with batch norm and ReLU.
+        b: the B of the B-cos layers. None is a plain network, with activations.
         max_out: the MaxOut units of a B-cos layer.
         norm: a B-cos network's norm: None; the uncentred "batch", "position" or "layer"; or
             "centered_position" or "centered_layer".
@@ -49,6 +51,10 @@ def DenseNet(
 
     Returns:
         A classifier from RGB images (B, H, W, 3) in 0–255 to logits (B, num_classes).
+
+    Raises:
+        ValueError: on an unknown `algebra` or `norm`, an `n` that is not the algebra's, a `b` below
+            1, or `class_names` that are not one for each class.
     """
     parts = Blocks(n, algebra, b, max_out, norm, resolve_dtype(dtype))
     bare = b is not None and norm is None

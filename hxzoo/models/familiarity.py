@@ -45,7 +45,11 @@ class Familiarity:
         return ~(self.distances(features) <= self.threshold)
 
     def distances(self, features: np.ndarray) -> np.ndarray:
-        """The squared distance (B,) for each dimension, which is about 1 for a familiar image."""
+        """The squared distance (B,) for each dimension, which is about 1 for a familiar image.
+
+        Args:
+            features: the pooled features (B, C) of some images.
+        """
         x, directions = _unit(features) - self.mean, np.array(self.directions)
         along, centres = x @ directions.T, np.array(self.centres)
         across = np.sum((x - along @ directions) ** 2, axis=1) / self.variance
@@ -57,7 +61,7 @@ class Familiarity:
     def fit(
         features: np.ndarray, classes: np.ndarray, held_out: np.ndarray | None = None
     ) -> "Familiarity":
-        """From the features (B, C) of training images, and the class (B,) that each is given.
+        """From the `features` (B, C) of training images, and the `classes` (B,) given to them.
 
         The threshold passes 98% of them, each measured by a fit that left it out, and also 98% of
         the features `held_out`, which are of other familiar images.

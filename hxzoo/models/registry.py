@@ -15,7 +15,7 @@ _BUILDERS: dict[str, Callable[..., Classifier]] = {}
 
 
 def register_builder(builder: Builder) -> Builder:
-    """Decorate a function that returns a `Classifier`, to make it known by its name.
+    """Decorate a `builder`, a function that returns a `Classifier`, to make its name known.
 
     It must take `num_classes`, `n`, `algebra`, `b`, `image_size` and `dtype`.
 
@@ -37,7 +37,10 @@ def list_builders() -> list[str]:
 def get_builder(name: str) -> Callable[..., Classifier]:
     """The builder of this name.
 
-    Example:
+    Raises:
+        ValueError: if none has that name.
+
+    Examples:
         >>> model = hxzoo.models.get_builder("ResNet")(num_classes=5, n=3)
     """
     return _BUILDERS[one_of("builder", name, list_builders())]

@@ -52,6 +52,9 @@ class Reliability:
     Attributes:
         projections: one number for each weight, by which `valid_for` recognises it.
         outdated: whether this stands in for one that no longer holds.
+        calibration, operating_point, familiarity: the three parts, or None for each that is
+            missing.
+        image_size: the (height, width) that they were measured at.
     """
 
     calibration: Calibration | None = None
@@ -68,7 +71,11 @@ class Reliability:
         operating_point: OperatingPoint | None = None,
         familiarity: Familiarity | None = None,
     ) -> "Reliability":
-        """These parts, as measured of the model as it is now."""
+        """These parts, as measured of the model as it is now.
+
+        Args:
+            calibration, operating_point, familiarity: the parts; None for each that is missing.
+        """
         projections = [_projected(weight)[0] for weight in model.weights]
         return Reliability(calibration, operating_point, familiarity, _size(model), projections)
 
@@ -86,7 +93,11 @@ class Reliability:
     def assess(
         self, logits: np.ndarray, features: np.ndarray | None, exclusive: bool
     ) -> Assessment:
-        """From the logits (B, N) and the pooled features (B, C) of some images."""
+        """From the logits (B, N) and the pooled features (B, C) of some images.
+
+        Args:
+            exclusive: whether the classes exclude each other.
+        """
         probabilities = (self.calibration or link)(logits, exclusive)
         return Assessment(
             logits,
@@ -98,7 +109,7 @@ class Reliability:
         )
 
     def describe(self, class_names: Sequence[str]) -> str:
-        """A few sentences for a model card or a report."""
+        """A few sentences for a model card or a report, with the model's `class_names`."""
         text = "Not calibrated."
         if self.calibration:
             text = f"Calibrated on {self.calibration.images:,} held-out images."

@@ -25,7 +25,7 @@ def ResNet(
     blur: int = 2,
     class_names: Sequence[str] | None = None,
 ) -> Classifier:
-    """A compiled residual classifier. The arguments that it shares are those of `DenseNet`.
+    """A compiled residual classifier. Shared arguments and errors are those of `DenseNet`.
 
     A real-valued 5×5 stem halves the image, and so does each block with a new width. Blocks halve
     by average pooling, since strided convolutions fill explanations with coloured grain.

@@ -26,7 +26,7 @@ def VGG(
     hidden_norm: bool = True,
     class_names: Sequence[str] | None = None,
 ) -> Classifier:
-    """A compiled VGG-11 by default. The arguments that it shares are those of `DenseNet`.
+    """A compiled VGG-11 by default. Shared arguments and errors are those of `DenseNet`.
 
     Args:
         widths, blocks: the channels and the number of each stage's 3×3 convolutions. The first

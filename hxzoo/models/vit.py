@@ -33,7 +33,7 @@ def ViT(
     rescale: bool = True,
     class_names: Sequence[str] | None = None,
 ) -> Classifier:
-    """A compiled ViT-Ti/16 by default. The arguments that it shares are those of `DenseNet`.
+    """A compiled ViT-Ti/16 by default. Shared arguments and errors are those of `DenseNet`.
 
     Queries, keys and values are plain linear maps, and the head reads the mean token. The layer
     that reads the pixels is real-valued. A plain network has GELU.

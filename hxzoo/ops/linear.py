@@ -17,6 +17,10 @@ class Window:
     """How a kernel slides over channels-last inputs.
 
     `padding` is "valid", "same", "causal", or the zeros to add on both sides of each axis.
+
+    Attributes:
+        size, strides, dilation: one number for each spatial axis.
+        groups: the parts into which the channels are split, each with kernels of its own.
     """
 
     size: tuple[int, ...] = ()
@@ -46,7 +50,7 @@ class Window:
         return [reach // 2 for reach in self.reach] if even else None
 
     def output_shape(self, spatial: Shape) -> Shape:
-        """The number of windows along each axis."""
+        """The number of windows along each axis of an input whose sizes are `spatial`."""
         spare = [sum(m) - r for m, r in zip(self.margins, self.reach, strict=True)]
         return tuple(
             size and (size + extra * (self.padding != "same") - 1) // stride + 1

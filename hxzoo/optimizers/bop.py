@@ -24,6 +24,9 @@ class Binary(keras.constraints.Constraint):
 
     Args:
         values: (-1, 1) or (0, 1).
+
+    Raises:
+        ValueError: on any other `values`.
     """
 
     def __init__(self, values: Sequence[int] = (-1, 1)) -> None:
@@ -110,7 +113,7 @@ class Bop(private.Optimizer):
     def apply(
         self, grads: Sequence[Tensor], trainable_variables: Sequence[keras.Variable] | None = None
     ) -> None:
-        """As in Keras: take one step, with a gradient for each variable."""
+        """As in Keras: take one step, with one of the `grads` for each of `trainable_variables`."""
         self._refuse_averaging()
         if not self.built and trainable_variables is not None:
             self.build(list(trainable_variables))

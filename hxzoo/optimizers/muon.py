@@ -60,7 +60,11 @@ class Muon(private.Optimizer):
         self._places: dict[int, str] = {}
 
     def set_places(self, **places: Collection[keras.Variable]) -> None:
-        """Say, before the first step, which weights are the `stem` and which the `head`."""
+        """Say, before the first step, which weights are the `stem` and which the `head`.
+
+        Args:
+            **places: `stem=` and `head=`, each a list of weights.
+        """
         self._places = {id(v): place for place, weights in places.items() for v in weights}
 
     @property

@@ -25,6 +25,9 @@ class Router(keras.optimizers.MultiOptimizer):
         routes: exceptions, as {regular expression: optimizer}. An expression must match the whole
             of a weight's `path`.
         loss_scale_factor, name: as in `keras.optimizers.MultiOptimizer`.
+
+    Raises:
+        TypeError: if `bop` is not a `Bop`.
     """
 
     def __init__(

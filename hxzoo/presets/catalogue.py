@@ -19,12 +19,12 @@ def _names() -> list[str]:
 
 
 def shipped_presets(pattern: str = "*") -> list[Record]:
-    """The records of the presets in the package whose names match a wildcard."""
+    """The records of the presets in the package whose names match a wildcard `pattern`."""
     return [Record.read(SHIPPED / name) for name in fnmatch.filter(_names(), pattern)]
 
 
 def list_presets(pattern: str = "*") -> list[Record]:
-    """The records of the presets whose names match a wildcard, such as "*imagenette*".
+    """The records of the presets whose names match a wildcard `pattern`, such as "*imagenette*".
 
     The shipped ones come first, and then the B-cos authors' checkpoints, named "bcos://NAME".
     """

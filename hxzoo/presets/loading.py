@@ -53,7 +53,7 @@ def from_preset(
         ValueError: on an unknown name, and on a preset that is damaged, unsafe or too new.
         ConnectionError: if a download fails, and there is no copy in the cache.
 
-    Example:
+    Examples:
         >>> model = hxzoo.from_preset("phbcos_resnet_tiny_n3_imagenette", num_classes=2)
     """
     if isinstance(preset, str) and preset.startswith(bcos_catalogue.SCHEME):
@@ -131,11 +131,15 @@ def measure(folder: str | os.PathLike[str], dataset: Images, split: str, **more:
     """Score a saved model on `dataset`, and write the figures into its record and card.
 
     Args:
+        folder: the preset.
         split: what to call `dataset`, such as "Imagenette val".
         **more: other figures to record.
 
     Returns:
         The preset's new record.
+
+    Raises:
+        ValueError: if `folder` is no preset, or as `hxzoo.metrics.score` does.
     """
     from hxzoo.metrics import score
 

@@ -27,6 +27,8 @@ def write_html(
         model: an hxzoo classifier, or a fitted `SurrogateTree`.
         images: anything that `hxzoo.data.load` takes, with labels or without.
             A tree can do without them, and then shows no examples.
+        path: the file to write.
+        title: the page's heading; by default the name of the preset or the model.
         limit: the most images to show. A classifier's scores and confusion matrix count them all.
         **options: for a classifier, `layers`: the names of those in the atlas. For a tree,
             `pixel_range`: what its teacher takes for black and white, if files are given.
@@ -37,7 +39,7 @@ def write_html(
     Raises:
         ValueError: before any work, if the path does not end in .html.
 
-    Example:
+    Examples:
         >>> hxzoo.report.write_html(model, "photos/", "report.html")
     """
     path, limit = html.destination(path), whole("limit", limit)

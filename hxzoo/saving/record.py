@@ -41,6 +41,8 @@ class Record:
         sheet: the credit for the images of its sheet of explanations, if it has one.
         architecture: `{"builder": a name in hxzoo.models, "arguments": …}`, if it has no weights.
         checksums: the SHA-256 of each of the model's files.
+        name, description: what it is called, and a sentence on what it is.
+        image_size, class_names: those of the model.
     """
 
     name: str

@@ -35,7 +35,7 @@ def save_to_preset(
         FileExistsError: if `folder` holds something other than a preset.
         ValueError: if the model would not load again.
 
-    Example:
+    Examples:
         >>> hxzoo.save_to_preset(model, "my_model", license="cc-by-4.0")
     """
     if os.fspath(folder).startswith("hf://"):
@@ -80,7 +80,7 @@ def update_record(folder: Path, record: Record, more: dict[str, bytes] | None = 
 
 
 def describe(model: "keras.Model", name: str) -> Record:
-    """The facts that a model knows of itself, and the terms that it inherits."""
+    """A record called `name`, of the facts that a `model` knows and the terms that it inherits."""
     origin = getattr(model, "origin", None)
     size, names = getattr(model, "image_size", None), getattr(model, "class_names", None)
     counted = (w for w in model.weights if not w.name.startswith(("moving_", "gain")))

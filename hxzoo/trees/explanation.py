@@ -43,6 +43,7 @@ class TreeExplanation:
         matches: (B, T), the cosine of each token with its code, less its constant part.
         confidence: (B, T), each chain's product over levels of softmax(−D/σ) among allowed symbols.
         uncertainty: (B,), the chance that the teacher answers otherwise than the tree.
+        knowledge: the tree's `Knowledge`.
     """
 
     images: np.ndarray
@@ -121,11 +122,13 @@ class TreeExplanation:
         return {symbol: self.symbols[symbol.level][row] == symbol.number for symbol in symbols}
 
     def pictures(self, row: int = 0) -> dict[Symbol, np.ndarray]:
-        """For each symbol of one image, (32, 32, C): what the decoder loses without its leaves."""
+        """For each symbol of the image `row`, (32, 32, C): what the decoder loses without it."""
         return {s: self._decode(self.symbols[0][row], m) for s, m in self._members(row).items()}
 
     def pixel_maps(self, row: int = 0) -> dict[Symbol, np.ndarray]:
-        """For each symbol of one image, (H, W): each pixel's exact share in its tokens' matches.
+        """For each symbol of the image `row`, (H, W): each pixel's share in its tokens' matches.
+
+        The shares are exact.
 
         Raises:
             ValueError: unless `has_pixel_maps`.
@@ -156,7 +159,7 @@ class TreeExplanation:
         return figures.tree_figure(shown, self.images[row], maps, title)
 
     def save(self, path: Path, row: int = 0) -> None:
-        """Write `plot(row)` to a file, in the format that its suffix names."""
+        """Write `plot(row)` to `path`, in the format that its suffix names."""
         write_picture(path, self.plot(row).savefig)
 
 

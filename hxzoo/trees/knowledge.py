@@ -134,6 +134,8 @@ class Knowledge:
         points: (top symbols, classes).
         class_counts: (classes, leaves), how often the training images of a class took each leaf.
         presence: (classes, symbols), level after level: the share of those images that hold each.
+        biases: (classes,), each class's score before any points.
+        class_names: one for each class.
     """
 
     edges: Sequence[np.ndarray]
@@ -154,16 +156,19 @@ class Knowledge:
         return levels
 
     def scores(self, leaves: np.ndarray) -> np.ndarray:
-        """Leaves (B, tokens) -> whole numbers (B, classes)."""
+        """The scores (B, classes), in whole numbers, of images with these `leaves` (B, tokens)."""
         counts = count(self.ascend(leaves)[-1], len(self.points)).astype(int)
         return np.minimum(counts, self.cap) @ self.points + self.biases
 
     def predict(self, leaves: np.ndarray) -> np.ndarray:
-        """Leaves (B, tokens) -> classes (B,)."""
+        """The class numbers (B,) of images with these `leaves` (B, tokens)."""
         return self.scores(leaves).argmax(axis=1)
 
     def rule(self, target: int | str) -> dict[Symbol, int]:
-        """The top symbols that a class cites, with their points. The most telling come first."""
+        """The top symbols that a class cites, with their points. The most telling come first.
+
+        The argument and the error are those of `class_number`.
+        """
         points = self.points[:, self.class_number(target)]
         cited = {
             Symbol(len(self.edges), k): int(points[k]) for k in np.flatnonzero(points).tolist()
@@ -176,7 +181,10 @@ class Knowledge:
         return {symbol: cited[symbol] for symbol in sorted(cited, key=lead, reverse=True)}
 
     def rule_text(self, target: int | str) -> str:
-        """A class's score as a sum, such as "tench = 4 + 7 × z2_3 + 2 × z2_9"."""
+        """A class's score as a sum, such as "tench = 4 + 7 × z2_3 + 2 × z2_9".
+
+        The argument and the error are those of `class_number`.
+        """
         number = self.class_number(target)
         terms = "".join(f" + {points} × {symbol}" for symbol, points in self.rule(number).items())
         return f"{self.class_names[number]} = {self.biases[number]}{terms}"
@@ -194,7 +202,10 @@ class Knowledge:
         return np.stack([images, tokens], axis=1)
 
     def occurrence(self, symbol: Symbol, target: int | str) -> tuple[Occurrence, Occurrence]:
-        """How often the training images of a class hold a symbol, and how often all others do."""
+        """How often the training images of a class hold a symbol, and how often all others do.
+
+        The other argument and the error are those of `class_number`.
+        """
         number, shares = self.class_number(target), self.occurrences(symbol)
         sizes = self.class_counts.sum(axis=1) * (np.arange(len(shares)) != number)
         elsewhere = sizes @ shares / max(sizes.sum(), 1)
@@ -205,7 +216,10 @@ class Knowledge:
         return self._subtree(self.class_counts.sum(axis=0), range(len(self.class_names)))
 
     def class_tree(self, target: int | str) -> Subtree:
-        """The top symbols of a class's rule, and the descendants that its images take."""
+        """The top symbols of a class's rule, and the descendants that its images take.
+
+        The argument and the error are those of `class_number`.
+        """
         number = self.class_number(target)
         tops = self.ascend(np.arange(len(self.edges[0])))[-1]
         counts = self.class_counts[number] * (self.points[tops, number] > 0)
@@ -223,7 +237,10 @@ class Knowledge:
         return self._subtree(counts, [number], self.ascend(leaves)[-1])
 
     def class_number(self, target: int | str) -> int:
-        """The number of a class, from its number or its name.
+        """The number of a class.
+
+        Args:
+            target: the class's name, or its number.
 
         Raises:
             ValueError: if there is no such class.

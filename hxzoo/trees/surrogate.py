@@ -45,6 +45,8 @@ class SurrogateTree(keras.Model):
     Each cell of a grid is a token, and takes the leaf that it looks like to the teacher. Edges lead
     from that leaf to a top symbol, and a class scores points for a few top symbols.
 
+    Until `fit`, the methods that predict, explain, draw or save a preset raise a `ValueError`.
+
     Args:
         teacher: a Keras model from images (B, H, W[, C]) to logits or probabilities. It is never
             changed, and is saved with the tree.
@@ -64,7 +66,7 @@ class SurrogateTree(keras.Model):
         TypeError: if `teacher` is no Keras model.
         ValueError: if it has no such layer, and from any method that needs `fit` before it.
 
-    Example:
+    Examples:
         >>> tree = hxzoo.SurrogateTree(model)
         >>> tree.fit(images, epochs=1)
         >>> tree.explain(images[:1]).save("why.png")
@@ -232,7 +234,13 @@ class SurrogateTree(keras.Model):
         verbose: int | str = 0,
         return_dict: bool = False,
     ) -> list[float] | dict[str, float]:
-        """The "loss", a cross-entropy, and the "agreement" with the teacher. Labels are ignored."""
+        """The "loss", a cross-entropy, and the "agreement" with the teacher. Labels are ignored.
+
+        Args:
+            x: images, or the result of `read`.
+            y, batch_size, verbose: unused, and here for Keras's sake.
+            return_dict: give the two figures by name, and not as a list.
+        """
         leaves, answers = self.leaves_and_answers(x)
         logits = self.head.temper(self.knowledge.scores(leaves))
         chances = softmax(logits, axis=1)[np.arange(len(leaves)), answers]
@@ -243,7 +251,7 @@ class SurrogateTree(keras.Model):
     def predict(
         self, x: Images, batch_size: int | None = None, verbose: int | str = 0
     ) -> np.ndarray:
-        """Logits (B, classes). `verbose` is unused."""
+        """The logits (B, classes) of images `x`, `batch_size` at a time. `verbose` is unused."""
         self._require_fit()
         batches = self.reader.batches(x, "Predicting", batch_size)
         return np.concatenate([self.reader.run("call", self, batch)[0] for batch in batches])
@@ -296,11 +304,12 @@ class SurrogateTree(keras.Model):
         Args:
             symbols: by default the top symbols that a rule cites.
             pixels: whether to add each one's exact pixel map, which needs a B-cos teacher.
+            seed: that of the draw.
         """
         return draw_patches(self, images, symbols, whole("count", count), pixels, seed)
 
     def decode(self, leaves: np.ndarray, shares: np.ndarray | float = 1.0) -> np.ndarray:
-        """Pictures (..., 32, 32, C) in 0–1, of leaves (..., tokens), each painted at its share.
+        """Pictures (..., 32, 32, C) in 0–1, of `leaves` (..., tokens), painted at their `shares`.
 
         Raises:
             ValueError: if the tree was made with `decoder=False`.
@@ -312,7 +321,7 @@ class SurrogateTree(keras.Model):
         return self.decoder.paint(leaves, shares, to_numpy(self.quantizer.codes()))
 
     def symbol_pictures(self, target: int | str | None = None) -> Mapping[Symbol, np.ndarray]:
-        """What each symbol paints in the mean training image, or in that of one class."""
+        """What each symbol paints in the mean training image, or in that of the class `target`."""
         knowledge = self.knowledge
         subtree = knowledge.tree() if target is None else knowledge.class_tree(target)
         counts = knowledge.class_counts
@@ -353,7 +362,11 @@ class SurrogateTree(keras.Model):
         return figures.disc_figure(self.knowledge, self.embeddings(), radius)
 
     def save_rules(self, folder: Path, images: Images | None = None) -> None:
-        """Write the rules, the integers, the disc, and each class's figure, with any `images`."""
+        """Write the rules, the integers, the disc and each class's figure into `folder`.
+
+        Args:
+            images: from which the figures take real patches.
+        """
         figures.save_rules(self, pathlib.Path(folder), images)
 
     def _repr_html_(self) -> str | None:
@@ -407,7 +420,10 @@ class SurrogateTree(keras.Model):
         self.reader.pixel_range = settings.pixel_range(value)
 
     def save_to_preset(self, folder: Path, **facts: Any) -> Record:
-        """Save the tree with its teacher, for `hxzoo.from_preset`: see `hxzoo.save_to_preset`."""
+        """Save the tree with its teacher, for `hxzoo.from_preset`.
+
+        The arguments and the errors are those of `hxzoo.presets.save_to_preset`.
+        """
         self._require_fit()
         return save_to_preset(self, folder, **facts)
 

@@ -95,7 +95,7 @@ class Cache(NamedTuple):
 
     @staticmethod
     def join(parts: Sequence["Cache"]) -> "Cache":
-        """Several caches of one teacher and layer, as one."""
+        """The `parts`, which are caches of one teacher and layer, as one."""
         features, logits, thumbnails, layouts = zip(*parts, strict=True)
         return Cache(*map(np.concatenate, (features, logits, thumbnails)), layouts[0])  # type: ignore[call-arg, arg-type]
 

@@ -61,8 +61,9 @@ def convert(
 
     Raises:
         ValueError: naming a layer that cannot be converted.
+        TypeError: if `model` is neither a Keras model nor an address or a folder.
 
-    Example:
+    Examples:
         >>> small = hxzoo.convert(keras_model, n=2, recovery_steps=2)
         >>> small.recover(images)
     """
