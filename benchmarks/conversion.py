@@ -52,6 +52,10 @@ def main() -> None:
     def accuracy(model: keras.Model) -> str:
         return f"{np.mean(model.predict(held_x, verbose=0).argmax(1) == held_y):.1%}"
 
+    def fidelity(model: keras.Model) -> str:
+        own, wrong = hxzoo.metrics.controlled_colour_fidelity(model, (held_x, held_y), 200)
+        return f"{accuracy(model)}; {own:.2f}, {wrong:.2f}"
+
     print("| Network | Original | Converted | Recovered | One epoch more | Error of the sums |")
     for build in (small_convnext, small_efficientnet, small_mobilenet):
         keras.utils.set_random_seed(0)
@@ -64,12 +68,12 @@ def main() -> None:
         model = hxzoo.convert(original, preprocess=lambda images: images)
         scores = [accuracy(original), accuracy(model)]
         model.recover(x, verbose=0)
-        scores.append(accuracy(model))
+        scores.append(fidelity(model))
         model.fit(x, y, verbose=0)
         why = model.explain(held_x[:64])
         evidence = why.logits - why.bias
         error = np.abs(why.contributions.sum((2, 3)) - evidence).max() / np.abs(evidence).max()
-        row = [build.__name__.removeprefix("small_"), *scores, accuracy(model), f"{error:.0e}"]
+        row = [build.__name__.removeprefix("small_"), *scores, fidelity(model), f"{error:.0e}"]
         print(f"| {' | '.join(row)} |", flush=True)
 
 

@@ -142,6 +142,12 @@ def test_names_a_layer_that_cannot_be_converted(layer):
         hxzoo.convert(original)
 
 
+@pytest.mark.parametrize("num_classes", [None, 3])
+def test_fine_tunes_with_alignment_but_without_localisation(num_classes):
+    recipe = hxzoo.convert(small(), num_classes=num_classes).recipe
+    assert (recipe.alignment, recipe.localisation) == (0.2, 0)
+
+
 def test_a_backbone_needs_a_new_head():
     backbone = sequential(layers.Conv2D(2, 3, activation="relu"))
     with pytest.raises(ValueError, match="pass `num_classes`"):

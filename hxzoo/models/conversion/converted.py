@@ -95,7 +95,8 @@ def convert(
         rate = _REAL_RATE if n == 1 else _HYPERCOMPLEX_RATE
         result.pending = _Pending(Recovery(builder, result), rate)
     result.origin = Record(plan.name)
-    result.recipe = replace(result.recipe.for_fine_tuning(result), recovery_steps=recovery_steps)
+    recipe = result.recipe.for_fine_tuning(result)  # whose localisation would undo the recovery
+    result.recipe = replace(recipe, recovery_steps=recovery_steps, localisation=0.0)
     result.compile()
     return result
 
