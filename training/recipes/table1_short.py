@@ -1,15 +1,13 @@
-"""The seven DenseNet121s of Table I under one short recipe: 30 epochs of Muon at 160 px."""
+"""The seven DenseNet121s of Table I under one recipe that a CPU can run: 4 epochs at 64 px."""
 
 from dataclasses import replace
 
 from training.common.from_scratch import main
 from training.recipes import table1
 
+SHORT = {"epochs": 4, "learning_rate": 0.02, "crops": {0: 64}, "image_size": 80, "batch_size": 64}
 RECIPES = {
-    name: replace(
-        recipe, epochs=30, learning_rate=0.035, crops={0: 160}, image_size=192, augment="strong"
-    )
-    for name, recipe in table1.RECIPES.items()
+    name: replace(recipe, augment="light", **SHORT) for name, recipe in table1.RECIPES.items()
 }
 
 if __name__ == "__main__":
