@@ -56,6 +56,7 @@ def main() -> None:
         own, wrong = hxzoo.metrics.controlled_colour_fidelity(model, (held_x, held_y), 200)
         return f"{accuracy(model)}; {own:.2f}, {wrong:.2f}"
 
+    print("After an accuracy come the colour fidelity, and that of a wrong class.")
     print("| Network | Original | Converted | Recovered | One epoch more | Error of the sums |")
     for build in (small_convnext, small_efficientnet, small_mobilenet):
         keras.utils.set_random_seed(0)
