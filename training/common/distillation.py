@@ -1,4 +1,4 @@
-"""The second stage of a backbone: match the original on broad photos, with aligned explanations."""
+"""Train a network to match an original's last feature map and answers, and align it."""
 
 import math
 from collections.abc import Mapping
@@ -13,6 +13,7 @@ import keras
 import numpy as np
 from keras import ops
 
+from hxzoo.finetune.compiling import stem_weights
 from hxzoo.models.checkpoints import fit_resumably
 from hxzoo.optimizers import Annealing, Muon
 
@@ -38,19 +39,23 @@ class Distillation:
     batch_size: int = 32
     per_class: int = 80
 
-    def summary(self) -> str:
+    def summary(self, photos: str = "broad photos") -> str:
         weights = (f"{w} from step {epoch * EPOCH}" for epoch, w in self.alignment.items())
         return (
-            f"{self.epochs * EPOCH:,} steps of {self.batch_size} broad photos at "
+            f"{self.epochs * EPOCH:,} steps of {self.batch_size} {photos} at "
             f"{self.side} px, with Muon at {self.learning_rate}, which match the original's last "
             f"feature map and its answers under an alignment loss of {' and '.join(weights)}"
         )
 
-    def run(self, model: Any, original: Any, data: Path, folder: Path) -> None:
-        """Train the backbone of `model` in place. Its head and its norms' statistics stay."""
+    def run(
+        self, model: Any, original: Any, photos: list[Path], folder: Path, channels: Any = None
+    ) -> None:
+        """Train the backbone of `model` in place. Its head and its norms' statistics stay.
+
+        Where the last feature maps differ in width, `channels` has the original's for each of ours.
+        """
         model.head.conv.trainable = original.trainable = False
-        photos, _ = broad_photos(data, self.per_class)
-        pair, batches = _Pair(model, original), _Batches(photos, self)
+        pair, batches = _Pair(model, original, channels), _Batches(photos, self)
 
         def begin(epoch: int, logs: Any) -> None:
             batches.first = epoch * EPOCH
@@ -58,7 +63,7 @@ class Distillation:
 
         muon = Muon(self.learning_rate, rates={"stem": 0.2, "algebra|gamma": 0.3})
         muon.precision = model.head.conv.compute_dtype
-        muon.set_places(stem=model.get_layer("stem_conv").weights + model.get_layer("bn1").weights)
+        muon.set_places(stem=stem_weights(model))
         pair.compile(muon, lambda _, loss: loss)
         fit_resumably(
             pair,
@@ -107,9 +112,9 @@ class _Batches(keras.utils.PyDataset):
 class _Pair(keras.Model):
     """Images -> the loss of each."""
 
-    def __init__(self, student: Any, original: Any) -> None:
+    def __init__(self, student: Any, original: Any, channels: Any) -> None:
         super().__init__()
-        self.student, self.original = student, original
+        self.student, self.original, self.channels = student, original, channels
         self.alignment = self.add_weight(shape=(), initializer="zeros", trainable=False)
         self.built = True
 
@@ -120,8 +125,12 @@ class _Pair(keras.Model):
     def call(self, images: Any) -> Any:
         models = self.student, self.original
         given, wanted = (model.backbone(images, training=False) for model in models)
+        ours, theirs = (
+            ops.log_softmax(m.head(x)) for m, x in zip(models, (given, wanted), strict=True)
+        )
+        if self.channels is not None:
+            wanted = ops.take(wanted, self.channels, axis=-1)
         pooled = [ops.mean(maps, (1, 2), keepdims=True) for maps in (given, wanted)]
-        ours, theirs = (ops.log_softmax(m.head(x)) for m, x in zip(models, pooled, strict=True))
         loss = _error(given, wanted) + _error(*pooled)
         loss += _DIVERGENCE * ops.sum(ops.exp(theirs) * (theirs - ours), axis=1)
         first = slice(math.ceil(_EXPLAINED * images.shape[0]))

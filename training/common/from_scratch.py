@@ -72,6 +72,7 @@ class Recipe:
         learning_rate: the peak rate of the default optimizer. None is the paper's Adam schedule.
         alignment: the weight of the loss on explanations.
         aligning: the runs of `fit` that follow.
+        calibrated: calibrate the result, as is always done after such runs.
     """
 
     description: str
@@ -86,6 +87,7 @@ class Recipe:
     data: DataSet = IMAGENETTE
     alignment: float = 0
     aligning: Sequence[Aligning] = ()
+    calibrated: bool = False
 
     def summary(self) -> str:
         crops = ", then ".join(
@@ -97,6 +99,41 @@ class Recipe:
             f"{self.epochs} epochs from random weights, in batches of {self.batch_size}, with "
             f"{optimizer} and {self.augment} augmentation, on crops of {crops}"
         ) + f", and an alignment loss of {self.alignment}" * bool(self.alignment)
+
+    def build(self, dataset: Any) -> Any:
+        """The network with seeded random weights, for images of any size."""
+        keras.utils.set_random_seed(0)
+        names = [self.data.names.get(name, name) for name in dataset.class_names]
+        build = hxzoo.models.get_builder(self.builder)
+        model = build(
+            len(names), image_size=None, dtype="auto", class_names=names, **self.arguments
+        )
+        model.class_aliases.update(self.data.names)
+        return model
+
+    def fit(self, dataset: Any, folder: Path, split: str, processes: int) -> Any:
+        feeder = _Feeder(dataset, self, processes)  # forks, so before the backend starts
+        model = self.build(dataset)
+        model.recipe = hxzoo.finetune.Recipe(alignment=self.alignment)
+        if self.learning_rate is None:
+            loss = hxzoo.models.SigmoidCrossentropy(off_target=0)
+            model.compile(_paper_optimizer(self.epochs, len(feeder)), loss)
+        else:
+            model.recipe.learning_rate = self.learning_rate
+            model.compile()
+        fit_resumably(
+            model,
+            feeder,
+            epochs=self.epochs,
+            folder=folder,
+            settings={"recipe": self.summary(), "model": self.arguments, "split": split},
+            every=30,
+            class_weight=hxzoo.data.labels.balancing_weights(dataset.labels),
+            callbacks=[keras.callbacks.LambdaCallback(on_epoch_begin=feeder.set_epoch)],
+            shuffle=False,
+            verbose=2,
+        )
+        return hxzoo.graph.rebuilt(model, "float32", self.image_size)
 
 
 class _Feeder(keras.utils.PyDataset):
@@ -152,7 +189,7 @@ def train(name: str, recipe: Recipe, args: argparse.Namespace) -> None:
         model = hxzoo.from_preset(args.trained / name)
         model.origin = None  # it is this preset, and did not start from another
     else:
-        model = _fit(name, recipe, dataset, split, args)
+        model = recipe.fit(dataset, args.runs / name, split, args.processes)
     for number, stage in remaining(recipe.aligning, args):
         model = stage.fit(model, dataset, args.runs / name / f"stage_{number}", seed=number)
     stages = "; then ".join(stage.summary() for stage in (recipe, *recipe.aligning))
@@ -169,9 +206,9 @@ def train(name: str, recipe: Recipe, args: argparse.Namespace) -> None:
         limits=source.limits,
     )
     more = fidelity(preset, held_out) if recipe.arguments.get("b", 2) else {}
-    if recipe.aligning and not args.tune:
+    if (recipe.aligning or recipe.calibrated) and not args.tune:
         hxzoo.presets.update_record(preset, replace(record, split=split, metrics=more))
-        if source is IMAGENETTE:
+        if more and source is IMAGENETTE:
             shown = photos.nips(args.data, model.class_names, photos.IMAGENETTE_CLASSES)
             hxzoo.presets.add_sheet(preset, *shown)
         record = calibrate(preset, PLANS[source.folder], args.data, args.runs / "outputs")
@@ -184,36 +221,6 @@ def fidelity(preset: Path, dataset: Any) -> dict[str, float]:
     """A saved model's colour fidelity and its control, on 200 images spread through `dataset`."""
     own, wrong = hxzoo.metrics.controlled_colour_fidelity(hxzoo.from_preset(preset), dataset, 200)
     return {"colour_fidelity": own, "colour_fidelity_wrong_class": wrong}
-
-
-def _fit(name: str, recipe: Recipe, dataset: Any, split: str, args: argparse.Namespace) -> Any:
-    source = recipe.data
-    feeder = _Feeder(dataset, recipe, args.processes)  # forks, so before the backend starts
-    keras.utils.set_random_seed(0)
-    names = [source.names.get(name, name) for name in dataset.class_names]
-    build = hxzoo.models.get_builder(recipe.builder)
-    model = build(len(names), image_size=None, dtype="auto", class_names=names, **recipe.arguments)
-    model.class_aliases.update(source.names)
-    model.recipe = hxzoo.finetune.Recipe(alignment=recipe.alignment)
-    if recipe.learning_rate is None:
-        loss = hxzoo.models.SigmoidCrossentropy(off_target=0)
-        model.compile(_paper_optimizer(recipe.epochs, len(feeder)), loss)
-    else:
-        model.recipe.learning_rate = recipe.learning_rate
-        model.compile()
-    fit_resumably(
-        model,
-        feeder,
-        epochs=recipe.epochs,
-        folder=args.runs / name,
-        settings={"recipe": recipe.summary(), "model": recipe.arguments, "split": split},
-        every=30,
-        class_weight=hxzoo.data.labels.balancing_weights(dataset.labels),
-        callbacks=[keras.callbacks.LambdaCallback(on_epoch_begin=feeder.set_epoch)],
-        shuffle=False,
-        verbose=2,
-    )
-    return hxzoo.graph.rebuilt(model, "float32", recipe.image_size)
 
 
 def add_skipping(parser: argparse.ArgumentParser) -> None:

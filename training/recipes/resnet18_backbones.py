@@ -83,7 +83,8 @@ def main() -> None:
     for number, stage in remaining(stages, args):
         model, original = (hxzoo.graph.rebuilt(m, image_size=stage.side) for m in (model, original))
         keras.utils.set_random_seed(number)
-        stage.run(model, original, args.data, args.runs / args.name / f"stage_{number}")
+        photos, _ = broad_photos(args.data, stage.per_class)
+        stage.run(model, original, photos, args.runs / args.name / f"stage_{number}")
     model = hxzoo.graph.rebuilt(model, "float32", SIZE)
     model.class_names, preset = imagenet_names(), args.out / args.name
     kind = "B-cos" if n == 1 else f"PHB-cos (n = {n})"
