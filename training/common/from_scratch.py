@@ -72,7 +72,6 @@ class Recipe:
         learning_rate: the peak rate of the default optimizer. None is the paper's Adam schedule.
         alignment: the weight of the loss on explanations.
         aligning: the runs of `fit` that follow.
-        calibrated: calibrate the result, as is always done after such runs.
     """
 
     description: str
@@ -87,7 +86,6 @@ class Recipe:
     data: DataSet = IMAGENETTE
     alignment: float = 0
     aligning: Sequence[Aligning] = ()
-    calibrated: bool = False
 
     def summary(self) -> str:
         crops = ", then ".join(
@@ -206,9 +204,9 @@ def train(name: str, recipe: Recipe, args: argparse.Namespace) -> None:
         limits=source.limits,
     )
     more = fidelity(preset, held_out) if recipe.arguments.get("b", 2) else {}
-    if (recipe.aligning or recipe.calibrated) and not args.tune:
+    if recipe.aligning and not args.tune:
         hxzoo.presets.update_record(preset, replace(record, split=split, metrics=more))
-        if more and source is IMAGENETTE:
+        if source is IMAGENETTE:
             shown = photos.nips(args.data, model.class_names, photos.IMAGENETTE_CLASSES)
             hxzoo.presets.add_sheet(preset, *shown)
         record = calibrate(preset, PLANS[source.folder], args.data, args.runs / "outputs")

@@ -1,10 +1,8 @@
-"""The larger Imagenette presets. Two of the DenseNets start from the one with n = 6."""
-
-from dataclasses import replace
+"""The two larger Imagenette presets, and two DenseNets that start from the one with n = 6."""
 
 from training.common.from_scratch import Aligning, Recipe, main
 from training.common.projection import Projected
-from training.recipes import table1, table1_short
+from training.recipes import table1
 
 RECIPES: dict[str, Recipe] = {
     "phbcos_resnet_small_n6_imagenette": Recipe(
@@ -33,14 +31,6 @@ RECIPES: dict[str, Recipe] = {
             Aligning(9469, 176, 0.08, 0.002, localisation=1),
         ],
     ),
-    "plain_densenet121_n3_imagenette": replace(
-        table1_short.RECIPES["plain_densenet121_n3_imagenette"],
-        description=(
-            "The PHB-cos paper's plain DenseNet121, n = 3, after the four epochs of our Table I. "
-            "It has not converged, and has no exact explanations."
-        ),
-        calibrated=True,
-    ),
 }
 RECIPES |= {
     name: Projected(
@@ -53,7 +43,7 @@ RECIPES |= {
         augment="light",
         batch_size=32,
         alignment=0.15,
-        aligning=[Aligning(4000, 160, 0.12, 0.002, localisation=1)],
+        aligning=[Aligning(1600, 160, 0.12, 0.002, localisation=1)],
         teacher="phbcos_densenet121_n6_imagenette",
     )
     for name in ("phbcos_densenet121_n3_imagenette", "phbcos_densenet121_quaternion_imagenette")
