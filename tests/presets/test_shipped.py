@@ -87,7 +87,7 @@ def test_its_explanations_point_at_the_right_cell(name, data_root):
 def test_table_one_has_the_papers_sizes(name):
     arguments = table1.RECIPES[name].arguments
     records = hxzoo.list_presets(name)
-    if name == table1.TRAINED:  # its preset comes from another recipe
+    if name not in table1.WITHOUT_WEIGHTS:  # its preset comes from another recipe
         records.append(describe(hxzoo.models.DenseNet(**arguments), name))
     else:
         assert arguments.items() <= records[0].architecture["arguments"].items()

@@ -21,7 +21,8 @@ TINY = [
     DEFAULT_PRESET,
     "phbcos_resnet_tiny_n6_imagenette",
 ]
-BCOS = [*TINY, "phbcos_resnet_small_n6_imagenette", "phbcos_densenet121_n6_imagenette"]
+DENSE = [f"phbcos_densenet121_{algebra}_imagenette" for algebra in ("n6", "n3", "quaternion")]
+BCOS = [*TINY, "phbcos_resnet_small_n6_imagenette", *DENSE]
 TITLES = {
     "bcos": "B-cos",
     "gradient_x_input": "Gradient × input",

@@ -1,4 +1,4 @@
-"""The two larger Imagenette presets, and two DenseNets that start from the one with n = 6."""
+"""The larger Imagenette presets. Two of the DenseNets start from the one with n = 6."""
 
 from training.common.from_scratch import Aligning, Recipe, main
 from training.common.projection import Projected
@@ -43,7 +43,11 @@ RECIPES |= {
         augment="light",
         batch_size=32,
         alignment=0.15,
-        aligning=[Aligning(1600, 160, 0.12, 0.002, localisation=1)],
+        aligning=[
+            Aligning(1600, 160, 0.12, 0.002, localisation=1),
+            Aligning(4800, 144, 0.25, 0.004, localisation=2),
+            Aligning(2560, 176, 0.1, 0.002, localisation=1),
+        ],
         teacher="phbcos_densenet121_n6_imagenette",
     )
     for name in ("phbcos_densenet121_n3_imagenette", "phbcos_densenet121_quaternion_imagenette")

@@ -34,7 +34,12 @@ RECIPES = {
     )
     for network, (title, arguments, growth, bottleneck) in NETWORKS.items()
 }
-TRAINED = "phbcos_densenet121_n6_imagenette"  # by imagenette.py
+WITHOUT_WEIGHTS = [  # imagenette.py trains the presets of the others
+    "bcos_densenet121_real_imagenette",
+    "plain_densenet121_n3_imagenette",
+    "plain_densenet121_quaternion_imagenette",
+    "plain_densenet121_real_imagenette",
+]
 
 
 def write_architecture(name: str, folder: Path) -> None:
@@ -58,7 +63,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     parser.add_argument("--architectures", action="store_true")
     if parser.parse_known_args()[0].architectures:
-        for name in sorted(set(RECIPES) - {TRAINED}):
+        for name in WITHOUT_WEIGHTS:
             write_architecture(name, Path("presets", name))
     else:
         main(RECIPES, __doc__, out="runs/table1/presets", runs="runs/table1")
