@@ -62,6 +62,38 @@ class Aligning:
 
 
 @dataclass(frozen=True)
+class Continuing:
+    """More epochs for a plain network, which then sees whole pictures at `image_size`."""
+
+    epochs: int
+    learning_rate: float
+    side: int
+    image_size: int
+    batch_size: int = 64
+
+    def summary(self) -> str:
+        return (
+            f"a `fit` of {self.epochs} epoch{'s' * (self.epochs > 1)} on crops of {self.side} px, "
+            f"in batches of {self.batch_size}, with Muon at {self.learning_rate} and light "
+            "augmentation"
+        )
+
+    def fit(self, model: Any, dataset: Any, folder: Path, seed: int) -> Any:
+        keras.utils.set_random_seed(seed)
+        small = hxzoo.graph.rebuilt(model, "auto", self.side)
+        small.recipe = hxzoo.finetune.Recipe(self.learning_rate, alignment=0, familiarity=False)
+        small.compile()
+        batches = hxzoo.data.Dataset(
+            dataset.cached().source, batch_size=self.batch_size, seed=seed + 1
+        )
+        settings = {"recipe": self.summary(), "examples": dataset.num_examples}
+        fit_resumably(
+            small, batches, epochs=self.epochs, folder=folder, settings=settings, verbose=2
+        )
+        return hxzoo.graph.rebuilt(small, "float32", self.image_size)
+
+
+@dataclass(frozen=True)
 class Recipe:
     """Train `hxzoo.models.<builder>(**arguments)` from random weights.
 
@@ -71,7 +103,7 @@ class Recipe:
         image_size: the side at which the preset sees whole pictures.
         learning_rate: the peak rate of the default optimizer. None is the paper's Adam schedule.
         alignment: the weight of the loss on explanations.
-        aligning: the runs of `fit` that follow.
+        stages: the runs of `fit` that follow. A recipe that has any is calibrated at its end.
     """
 
     description: str
@@ -85,7 +117,7 @@ class Recipe:
     batch_size: int = 128
     data: DataSet = IMAGENETTE
     alignment: float = 0
-    aligning: Sequence[Aligning] = ()
+    stages: Sequence[Aligning | Continuing] = ()
 
     def summary(self) -> str:
         crops = ", then ".join(
@@ -188,9 +220,9 @@ def train(name: str, recipe: Recipe, args: argparse.Namespace) -> None:
         model.origin = None  # it is this preset, and did not start from another
     else:
         model = recipe.fit(dataset, args.runs / name, split, args.processes)
-    for number, stage in remaining(recipe.aligning, args):
+    for number, stage in remaining(recipe.stages, args):
         model = stage.fit(model, dataset, args.runs / name / f"stage_{number}", seed=number)
-    stages = "; then ".join(stage.summary() for stage in (recipe, *recipe.aligning))
+    stages = "; then ".join(stage.summary() for stage in (recipe, *recipe.stages))
 
     preset, model.recipe = args.out / name, hxzoo.finetune.Recipe().for_fine_tuning(model)
     record = model.save_to_preset(
@@ -204,9 +236,9 @@ def train(name: str, recipe: Recipe, args: argparse.Namespace) -> None:
         limits=source.limits,
     )
     more = fidelity(preset, held_out) if recipe.arguments.get("b", 2) else {}
-    if recipe.aligning and not args.tune:
+    if recipe.stages and not args.tune:
         hxzoo.presets.update_record(preset, replace(record, split=split, metrics=more))
-        if source is IMAGENETTE:
+        if more and source is IMAGENETTE:
             shown = photos.nips(args.data, model.class_names, photos.IMAGENETTE_CLASSES)
             hxzoo.presets.add_sheet(preset, *shown)
         record = calibrate(preset, PLANS[source.folder], args.data, args.runs / "outputs")

@@ -11,7 +11,7 @@ RECIPES = {
         epochs=80,
         learning_rate=0.05,
         data=CHEST_XRAY,
-        aligning=[Aligning(4800, alignment=0.2)],
+        stages=[Aligning(4800, alignment=0.2)],
     )
 }
 

@@ -18,7 +18,7 @@ for algebra, (title, arguments) in ALGEBRAS.items():
         arguments,
         epochs=60,
         learning_rate=0.06,
-        aligning=[Aligning(alignment=0.15 if algebra == "n3" else 0.18)],
+        stages=[Aligning(alignment=0.15 if algebra == "n3" else 0.18)],
     )
     if algebra != "n6":
         RECIPES[f"plain_resnet_tiny_{algebra}_imagenette"] = Recipe(
