@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -20,6 +21,27 @@ def pytest_collection_modifyitems(config, items):
 
     config.hook.pytest_deselected(items=[item for item in items if not applies(item)])
     items[:] = filter(applies, items)
+
+
+def pytest_collection_finish():
+    """Spare the garbage collector the frameworks' modules, which it would scan again and again."""
+    gc.freeze()
+    gc.set_threshold(50_000)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def without_autotuning():
+    """On a busy core, TensorFlow's data autotuner often sleeps for seconds after an epoch's end."""
+    with pytest.MonkeyPatch.context() as patch:
+        if os.environ["KERAS_BACKEND"] == "tensorflow":
+            import tensorflow as tf
+
+            options, prefetch = tf.data.Options(), tf.data.Dataset.prefetch
+            options.autotune.enabled = False
+            patch.setattr(
+                tf.data.Dataset, "prefetch", lambda *a: prefetch(*a).with_options(options)
+            )
+        yield
 
 
 @pytest.fixture(scope="session")
