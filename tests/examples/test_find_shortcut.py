@@ -1,17 +1,13 @@
-import runpy
-from pathlib import Path
-
 import numpy as np
 import pytest
 from PIL import Image
 
 import hxzoo
-
-EXAMPLE = Path(__file__).parents[2] / "examples" / "find_shortcut.py"
+from examples import find_shortcut
 
 
 @pytest.mark.only_on("torch")
-def test_a_default_fit_shows_the_mark_and_masks_take_it_away(tmp_path):
+def test_a_default_fit_shows_the_mark_and_masks_take_it_away(tmp_path, monkeypatch):
     rng, photo = np.random.default_rng(0), Image.open(hxzoo.data.SAMPLE_PHOTO)
     side = min(photo.size) // 2
     for number in range(240):  # crops of one photo: only the mark can tell the classes apart
@@ -21,7 +17,11 @@ def test_a_default_fit_shows_the_mark_and_masks_take_it_away(tmp_path):
             folder / f"{number}.jpg"
         )
 
-    figures = runpy.run_path(str(EXAMPLE))["audit"](tmp_path / "crops", tmp_path, 64, epochs=10)
+    fit, epochs = find_shortcut.fine_tuned, iter([1, 10, 10])  # the first has nothing to learn
+    monkeypatch.setattr(
+        find_shortcut, "fine_tuned", lambda x, y, _, masks=None: fit(x, y, next(epochs), masks)
+    )
+    figures = find_shortcut.audit(tmp_path / "crops", tmp_path, 64)
 
     _, (shown, worth, _, fooled), (left, rest, _, mended) = (
         row.values() for row in figures.values()
