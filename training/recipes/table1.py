@@ -36,7 +36,6 @@ RECIPES = {
 }
 WITHOUT_WEIGHTS = [  # imagenette.py trains the presets of the others
     "bcos_densenet121_real_imagenette",
-    "plain_densenet121_n3_imagenette",
     "plain_densenet121_quaternion_imagenette",
     "plain_densenet121_real_imagenette",
 ]
