@@ -27,10 +27,10 @@ def visit(folder):
             np.save(logits, hxzoo.from_preset(preset.parent).predict(IMAGES))
 
 
-@pytest.mark.only_on("torch")
+@pytest.mark.only_on("tensorflow")
 def test_fine_tuned_presets_move_between_all_backends(tmp_path):
     visit(tmp_path)
-    for backend in ("jax", "tensorflow", "jax"):
+    for backend in ("torch", "jax", "torch"):
         command = [sys.executable, __file__, tmp_path]
         subprocess.run(command, env=os.environ | {"KERAS_BACKEND": backend}, check=True)
     visit(tmp_path)
